@@ -1,0 +1,1 @@
+"""Messages, the run and its records. No I/O, clock or randomness."""

@@ -1,0 +1,41 @@
+"""Errors whose message is fit to show to a user as it is."""
+
+from typing import Literal
+
+
+class CodewhaleError(Exception):
+    """The base of every error that we raise on purpose."""
+
+
+class UsageError(CodewhaleError):
+    """A bad argument, setting or id, or a request that cannot be granted."""
+
+
+class ProtocolError(CodewhaleError):
+    """A run was driven out of order."""
+
+
+class StoreError(CodewhaleError):
+    """The journal cannot be read or written."""
+
+
+class ToolError(CodewhaleError):
+    """A call did not work; the message goes back to the model."""
+
+
+ErrorKind = Literal[
+    "rate_limit", "transient", "overflow", "reasoning", "images", "effort", "auth", "quota", "rejected"
+]
+
+
+class ProviderError(CodewhaleError):
+    """A model request failed. `kind` decides what is tried next."""
+
+    def __init__(self, message: str, kind: ErrorKind = "rejected", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+    @property
+    def retryable(self) -> bool:
+        return self.kind in ("rate_limit", "transient")

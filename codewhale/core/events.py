@@ -1,0 +1,56 @@
+"""What happens to an agent, as it happens. The entries of a run are events too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from codewhale.core.records import AgentRecord
+from codewhale.core.run import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    text: str
+    reasoning: bool = False
+
+
+@dataclass(frozen=True)
+class Retrying:
+    """The request is sent again after `delay` seconds. Discard the text that it streamed."""
+
+    reason: str
+    delay: float
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    """The newest output of a call that is still running. It replaces the one before."""
+
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class AgentChanged:
+    record: AgentRecord
+
+
+@dataclass(frozen=True)
+class InboxChanged:
+    pass
+
+
+@dataclass(frozen=True)
+class ApprovalsChanged:
+    pass
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know."""
+
+    text: str
+
+
+Event = Entry | TextDelta | Retrying | ToolOutput | AgentChanged | InboxChanged | ApprovalsChanged | Notice
+Emit = Callable[[Event], None]
+Listener = Callable[[str, Event], None]  # takes the agent's id first

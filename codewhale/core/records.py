@@ -1,0 +1,161 @@
+"""What is known about an agent apart from its conversation."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from codewhale.core.messages import Frozen, Source, Str, ToolSpec, Usage
+
+Mode = Literal["plan", "ask", "edit", "full"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Shell = Literal["none", "read_only", "full"]
+Status = Literal["queued", "running", "waiting", "completed", "interrupted", "cancelled", "failed"]
+Cause = Literal["user", "agent", "ancestor", "shutdown", "crash", "storage", "provider", "budget"]
+
+LIVE = ("queued", "running", "waiting")
+CUT_OFF = ("shutdown", "crash", "storage")  # the process stopped, with nothing wrong in the agent
+UNCHOSEN = ("storage", "provider", "budget")
+SIGNS: dict[Status, str] = {
+    "queued": "○",
+    "running": "●",
+    "waiting": "◐",
+    "completed": "✓",
+    "interrupted": "‖",
+    "cancelled": "✗",
+    "failed": "!",
+}
+
+
+class Posture(Frozen):
+    """The most that an agent may do. It only ever narrows."""
+
+    read_only: bool = False
+    denied_tools: tuple[str, ...] = ()
+    shell: Shell = "full"
+
+    def meet(self, other: "Posture") -> "Posture":
+        return Posture(
+            read_only=self.read_only or other.read_only,
+            denied_tools=tuple(sorted({*self.denied_tools, *other.denied_tools})),
+            shell=min(self.shell, other.shell, key=get_args(Shell).index),
+        )
+
+    def under(self, mode: Mode) -> "Posture":
+        return self.meet(Posture(read_only=True, shell="read_only")) if mode == "plan" else self
+
+
+class Worktree(Frozen):
+    path: str
+    branch: str
+    base: str  # the commit it was branched from
+    source: str  # the checkout it was branched from, and merges into
+
+
+class Setup(Frozen):
+    """The head of every request of a lineage. It is stored, so that it never changes."""
+
+    system: Str
+    tools: tuple[ToolSpec, ...]
+
+
+class Brief(Frozen):
+    """What an agent was started with."""
+
+    role: str
+    assignment: Str = ""
+    model: str
+    effort: Effort | None = None
+    allowed_tools: tuple[str, ...] | None = None
+    posture: Posture = Field(default_factory=Posture)
+    workspace: str
+    claim: tuple[str, ...] = ()  # absolute paths
+    claim_holder: str | None = None  # the lineage that made the claim, if it is inherited
+    worktree: Worktree | None = None
+    depth: int = 0
+    setup: str | None = None  # the digest of its Setup
+
+
+class AgentRecord(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    id: str
+    name: Str
+    lineage: str  # the id of the lineage's first member
+    parent_id: str | None = None
+    resumed_from: str | None = None
+    forked_from: str | None = None
+    brief: Brief
+    tail: bool = False  # it starts from a tail of the history, not from all of it
+    omitted_messages: int = 0  # of an imported checkpoint
+    turn: int = 0  # which of the user's prompts it works for, by the millisecond that was given
+    status: Status = "queued"
+    cause: Cause | None = None
+    reason: Str | None = None
+    result: Str | None = None
+    has_checkpoint: bool = True
+    first_step: int = 0
+    steps: int = 0  # of the whole lineage
+    usage: Usage = Field(default_factory=Usage)
+    context_tokens: int = 0
+    created_at: float = 0
+    ended_at: float | None = None
+
+    @property
+    def live(self) -> bool:
+        return self.status in LIVE
+
+    @property
+    def is_root(self) -> bool:
+        return self.parent_id is None
+
+    @property
+    def continuable(self) -> bool:
+        return self.has_checkpoint and self.status not in ("cancelled", "failed")
+
+    @property
+    def short_id(self) -> str:
+        return self.id.removeprefix("agent_")
+
+    @property
+    def label(self) -> str:
+        return self.name if self.is_root else f"{self.name} ({self.id})"
+
+    def end(self, ending: "Ending") -> None:
+        self.status, self.cause, self.reason, self.result = (
+            ending.status,
+            ending.cause,
+            ending.reason,
+            ending.result,
+        )
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    cause: Cause | None = None
+    reason: str | None = None
+    result: str | None = None
+
+
+CRASH = Ending("interrupted", "crash", "its process died")
+
+
+class Mail(Frozen):
+    """A message that waits in a lineage's inbox."""
+
+    id: int = 0
+    lineage: str
+    source: Source
+    text: Str = ""
+    about: str | None = None  # the child whose ending this notice reports
+    wakes: bool = True
+    # A followup from another process, which the session's owner has yet to act on.
+    resumes: bool = False
+    tail: bool = False
+    model: str | None = None
+
+    @property
+    def has_words(self) -> bool:
+        return self.source in ("user", "parent") and bool(self.text)

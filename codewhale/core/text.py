@@ -1,0 +1,73 @@
+"""Making any text safe to store, send and show."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+_SURROGATES = re.compile("[\ud800-\udfff]")
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """Replace lone surrogates, which neither UTF-8 nor any provider accepts."""
+    return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows and never acts on. Control characters become visible."""
+    return _CONTROLS.sub(_picture, text.replace("\r\n", "\n"))
+
+
+def _picture(control: re.Match[str]) -> str:
+    code = ord(control[0])
+    return chr(0x2400 + code) if code < 0x20 else "\ufffd"
+
+
+def without_escapes(output: str) -> str:
+    """A command's output without its colour and cursor codes."""
+    return _ESCAPES.sub("", output)
+
+
+def one_line(text: str, length: int = 80) -> str:
+    line = printable(" ".join(text[: length * 8].split()))
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def clip(text: str, limit: int, hint: str = "") -> str:
+    """At most `limit` bytes of `text`, keeping its start and its end."""
+    if size(text) <= limit:
+        return text
+    data = text.encode(errors="replace")
+    gap = f"\n[… the middle is left out{'; ' if hint else ''}{hint} …]\n"
+    half = max(1, (limit - size(gap)) // 2)
+    return data[:half].decode(errors="ignore") + gap + data[-half:].decode(errors="ignore")
+
+
+def to_json(value: Any) -> str:
+    """Compact JSON that is valid UTF-8 and gives back even a file name's undecodable bytes."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace").decode()
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the closest choice, or nothing."""
+    close = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.5)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def short_number(number: float) -> str:
+    for unit, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= scale:
+            return f"{number / scale:.{1 if number < 10 * scale else 0}f}{unit}"
+    return str(int(number))
