@@ -1,0 +1,47 @@
+"""Provider keys: where they come from, and keeping them out of everything else."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from codewhale.config.files import read_toml, set_toml
+from codewhale.config.paths import keys_file
+
+SHORTEST_SECRET = 12  # shorter values are placeholders such as "lm-studio", which files may well contain
+REDACTED = "[redacted key]"
+
+
+class Keys:
+    def __init__(self, names: Iterable[str]) -> None:
+        """`names` are the variables that may hold a key. The environment wins over the saved keys."""
+        self._saved = {name: str(value) for name, value in read_toml(keys_file()).items()}
+        self._names = {*names, *self._saved}
+        values = {*self._saved.values(), *map(self.get, self._names)}
+        self.secrets = sorted((key for key in values if len(key) >= SHORTEST_SECRET), key=len, reverse=True)
+
+    def get(self, name: str) -> str:
+        return (os.environ.get(name) or self._saved.get(name, "")).strip()
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, REDACTED)
+        return text
+
+    def redact_all(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.redact_all(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.redact_all(each) for each in value]
+        return self.redact(value) if isinstance(value, str) else value
+
+    def environment(self) -> dict[str, str]:
+        """Our environment without any key, under whatever name."""
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if name not in self._names and self.redact(value) == value
+        }
+
+
+def save_key(name: str, value: str) -> None:
+    set_toml(keys_file(), [name], value.strip())

@@ -1,0 +1,148 @@
+"""The settings in force for a folder: the user's, then as much of the project's as is trusted."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from codewhale.config import paths
+from codewhale.config.files import read_json, read_toml, set_toml, validate
+from codewhale.config.settings import Settings
+from codewhale.core.messages import Json
+
+_LIMITS = ("agents", "budget")
+_HARMLESS = ("model", "effort", "theme", "role_models")
+_ADDED_UP = ("allow", "deny", "hooks", "writable")
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: Path
+    root: Path
+    settings: Settings
+    sources: dict[str, Path]  # by dotted key
+    untrusted: Json  # what the project asks for and has not been granted
+
+    @property
+    def trust_notice(self) -> str | None:
+        if not self.untrusted:
+            return None
+        return (
+            f"This project's settings for {', '.join(self.untrusted)} ({paths.PROJECT_FILE}, {paths.MCP_FILE}) "
+            "are ignored until you trust them: use /trust, or `codewhale trust`."
+        )
+
+    def describe_untrusted(self) -> str:
+        return "\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(self.untrusted))
+
+    def trust(self) -> None:
+        set_toml(_grants_file(self.root), ["trusted"], _digest(self.untrusted))
+
+    def save_allow_rules(self, rules: list[str]) -> None:
+        saved = read_toml(_grants_file(self.root)).get("allow", [])
+        set_toml(_grants_file(self.root), ["allow"], list(dict.fromkeys([*saved, *rules])))
+
+
+def load_config(folder: Path) -> Config:
+    root = paths.repository_root(folder)
+    user = _checked(read_toml(paths.config_file()), paths.config_file())
+    project_file, mcp_file, grants_file = root / paths.PROJECT_FILE, root / paths.MCP_FILE, _grants_file(root)
+    harmless, privileged = _split(_checked(read_toml(project_file), project_file), user)
+    servers = _checked(_mcp_servers(mcp_file), mcp_file)
+    grants = read_toml(grants_file)
+
+    layers = [(paths.config_file(), user), (project_file, harmless)]
+    untrusted = _merge(servers, privileged)
+    if grants.get("trusted") == _digest(untrusted):
+        layers += [(mcp_file, servers), (project_file, privileged)]
+        untrusted = {}
+    if "allow" in grants:
+        layers.append((grants_file, _checked({"permissions": {"allow": grants["allow"]}}, grants_file)))
+
+    merged: Json = {}
+    for _, layer in layers:
+        merged = _merge(merged, layer)
+    sources = {key: path for path, layer in layers for key, _ in flatten(layer)}
+    return Config(folder, root, validate(Settings, merged, project_file), sources, untrusted)
+
+
+def flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def expand_variables(text: str) -> str:
+    """`${NAME}` and `${NAME:-default}`, as `.mcp.json` files use them."""
+    return re.sub(
+        r"\$\{(\w+)(?::-([^}]*))?\}", lambda match: os.environ.get(match[1]) or match[2] or "", text
+    )
+
+
+def _grants_file(root: Path) -> Path:
+    return paths.project_data(root) / "grants.toml"
+
+
+def _digest(table: Json) -> str:
+    return hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
+
+
+def _checked(table: Json, path: Path) -> Json:
+    return validate(Settings, table, path).model_dump(exclude_unset=True) if table else {}
+
+
+def _split(project: Json, user: Json) -> tuple[Json, Json]:
+    """The part of a project's settings that can widen nothing, and the rest."""
+    harmless: Json = {}
+    privileged: Json = {}
+    for key, value in project.items():
+        if key in _LIMITS:
+            present = getattr(Settings.model_validate(user), key)
+            for name, limit in value.items():
+                lower = getattr(present, name) is None or limit <= getattr(present, name)
+                (harmless if lower else privileged).setdefault(key, {})[name] = limit
+        elif key == "permissions":
+            for name, rules in value.items():
+                (harmless if name == "deny" else privileged).setdefault(key, {})[name] = rules
+        elif key == "model" and value.partition("/")[0] in project.get("providers", {}):
+            privileged[key] = value
+        else:
+            (harmless if key in _HARMLESS else privileged)[key] = value
+    return harmless, privileged
+
+
+def _merge(base: Json, layer: Json) -> Json:
+    merged = dict(base)
+    for key, value in layer.items():
+        if key == "mcp":  # a server is replaced whole: half of each would be neither
+            merged[key] = {**base.get(key, {}), **value}
+        elif isinstance(value, dict):
+            merged[key] = _merge(base.get(key, {}), value)
+        elif key in _ADDED_UP and isinstance(value, list):
+            merged[key] = [*base.get(key, []), *value]
+        else:
+            merged[key] = value
+    return merged
+
+
+def _mcp_servers(path: Path) -> Json:
+    """Other programs share this file, so keys that are not ours are passed over."""
+
+    def ours(server: Any) -> Any:
+        if not isinstance(server, dict):
+            return server
+        kept = {key: server[key] for key in ("command", "args", "env", "url", "headers") if key in server}
+        if isinstance(kept.get("url"), str) and not kept["url"].startswith("http"):
+            kept["url"] = expand_variables(kept["url"])
+        return kept
+
+    servers = read_json(path).get("mcpServers")
+    if not isinstance(servers, dict):
+        return {"mcp": servers} if servers else {}
+    return {"mcp": {name: ours(server) for name, server in servers.items()}} if servers else {}

@@ -1,0 +1,53 @@
+"""Where our files live. All of them are private to the user."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+PROJECT_FILE = "codewhale.toml"
+MCP_FILE = ".mcp.json"
+
+
+def config_folder() -> Path:
+    return platformdirs.user_config_path("codewhale")
+
+
+def config_file() -> Path:
+    return config_folder() / "config.toml"
+
+
+def keys_file() -> Path:
+    return config_folder() / "keys.toml"
+
+
+def data_folder() -> Path:
+    return platformdirs.user_data_path("codewhale").resolve()
+
+
+def project_data(folder: Path) -> Path:
+    """What we keep about one working folder: its sessions, trust and saved approvals."""
+    return data_folder() / "projects" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+
+
+def repository_root(folder: Path) -> Path:
+    """The nearest folder that has a `.git`, or else `folder` itself."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def private_folder(path: Path) -> Path:
+    """`mkdir -p`, but with mode 0700 for the parents too."""
+    if not path.is_dir():
+        private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, text: str) -> None:
+    path = path.resolve()  # a dotfile manager's link stays a link
+    descriptor, draft = tempfile.mkstemp(dir=private_folder(path.parent))
+    with open(descriptor, "w", encoding="utf-8", newline="") as file:
+        file.write(text)
+    os.replace(draft, path)

@@ -1,0 +1,145 @@
+"""Every setting, with its default. docs/settings.md describes them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from codewhale.core.records import Effort, Mode
+from codewhale.core.text import nearest
+
+TOOLS = ("read", "write", "edit", "shell", "job", "grep", "glob", "todo", "fetch", "agent")
+_OTHER_AGENTS_NAMES = {"bash": "shell", "webfetch": "fetch", "task": "agent", "todowrite": "todo"}
+
+
+def tool_name(name: str) -> str:
+    """Our name for a tool, in any letter case or as Claude Code spells it."""
+    name = name.strip()
+    return name if name.startswith("mcp__") else _OTHER_AGENTS_NAMES.get(name.lower(), name.lower())
+
+
+def parse_rule(rule: str) -> tuple[str, str | None]:
+    """The tool and the pattern of `tool(pattern)` or `tool`."""
+    match = re.fullmatch(r"\s*([\w*-]+)\s*(?:\((.+)\))?\s*", rule, re.DOTALL)
+    if not match:
+        raise ValueError(f"{rule!r} is not a rule; write TOOL or TOOL(PATTERN), as in shell(git status *)")
+    tool, pattern = tool_name(match[1]), match[2]
+    if tool not in TOOLS and not tool.startswith("mcp__"):
+        raise ValueError(f"the rule {rule!r} names no tool.{nearest(tool, TOOLS)}")
+    if pattern and tool not in ("read", "write", "edit", "grep", "glob", "shell", "fetch"):
+        raise ValueError(f"a rule for {tool} takes no pattern; write just {tool!r}")
+    return tool, pattern and pattern.strip()
+
+
+def _valid_rule(rule: str) -> str:
+    parse_rule(rule)
+    return rule
+
+
+def valid_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{url!r} is not an address such as http://127.0.0.1:8080/v1")
+    return url
+
+
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Rule = Annotated[str, AfterValidator(_valid_rule)]
+Url = Annotated[str, AfterValidator(valid_url)]
+Positive = Annotated[int, Field(gt=0)]
+Amount = Annotated[float, Field(gt=0)]
+Wire = Literal["chat", "responses", "anthropic"]
+HookEvent = Literal["before_tool", "after_tool", "prompt", "agent_end"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                hint = nearest(key, cls.model_fields) or f" The keys are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key {key!r}.{hint}")
+        return data
+
+
+class ProviderSettings(Section):
+    """What is left unset comes from the preset of the same name, if there is one."""
+
+    wire: Annotated[Wire | None, _AnyCase] = None
+    base_url: Url | None = None
+    api_key_env: str | None = None
+    context_window: Positive | None = None
+    max_output_tokens: Positive | None = None
+    images: bool | None = None
+
+
+class AgentLimits(Section):
+    max_depth: Annotated[int, Field(ge=0)] = 2
+    max_running: Positive = 16
+    max_steps: Positive = 120
+    max_seconds: Amount | None = None
+
+
+class Budget(Section):
+    max_tokens: Positive | None = None
+    max_cost: Amount | None = None
+    max_children: Annotated[int, Field(ge=0)] | None = None
+
+
+class Retry(Section):
+    attempts: Positive = 6
+    first_delay: Annotated[float, Field(ge=0)] = 1.0
+    idle_timeout: Amount = 120
+
+
+class Permissions(Section):
+    allow: list[Rule] = []
+    deny: list[Rule] = []
+
+
+class SandboxSettings(Section):
+    network: bool = False
+    writable: list[str] = []
+
+
+class McpServer(Section):
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: Url | None = None
+    headers: dict[str, str] = {}
+    connect_timeout: Amount = 20
+    timeout: Amount = 120
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command or url")
+        return self
+
+
+class CommandHook(Section):
+    event: Annotated[HookEvent, _AnyCase]
+    command: str
+    tools: list[Annotated[str, AfterValidator(tool_name)]] = ["*"]
+    timeout: Amount = 30
+
+
+class Settings(Section):
+    model: str | None = None
+    mode: Annotated[Mode, _AnyCase] = "ask"
+    effort: Annotated[Effort | None, _AnyCase] = None
+    theme: str = "dark"
+    role_models: dict[str, str] = {}
+    providers: dict[str, ProviderSettings] = {}
+    agents: AgentLimits = Field(default_factory=AgentLimits)
+    budget: Budget = Field(default_factory=Budget)
+    retry: Retry = Field(default_factory=Retry)
+    permissions: Permissions = Field(default_factory=Permissions)
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    mcp: dict[str, McpServer] = {}
+    hooks: list[CommandHook] = []

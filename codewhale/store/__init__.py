@@ -1,0 +1,1 @@
+"""The SQLite journal of a session, and who owns it."""

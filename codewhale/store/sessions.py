@@ -1,0 +1,128 @@
+"""A session is a folder with a database of its own, so that no session can disturb another."""
+
+import os
+import shutil
+import sqlite3
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from codewhale.config.paths import data_folder, private_folder, project_data
+from codewhale.core.errors import StoreError, UsageError
+from codewhale.store.database import DamagedError, failure, open_database
+from codewhale.store.journal import Journal, set_meta
+from codewhale.store.ownership import Ownership
+from codewhale.store.schema import MIGRATIONS
+
+
+@dataclass(frozen=True)
+class SessionFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, folder: Path) -> "SessionFolder":
+        session = cls(project_data(folder) / "sessions" / os.urandom(6).hex())
+        try:
+            private_folder(session.path)
+            with closing(open_database(session.database, MIGRATIONS)) as connection:
+                connection.execute(*set_meta("folder", str(folder)))
+                connection.execute("PRAGMA journal_mode = WAL")
+            Ownership(session.path).file.touch(mode=0o600)
+        except (OSError, sqlite3.Error) as error:
+            raise failure(session.path, error) from error
+        return session
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def database(self) -> Path:
+        return self.path / "journal.db"
+
+    @property
+    def output(self) -> Path:
+        """Text too long for a message, which agents may read."""
+        return self.path / "output"
+
+    @property
+    def worktrees(self) -> Path:
+        return self.path / "worktrees"
+
+    @property
+    def used(self) -> bool:
+        return self._stamp.exists()
+
+    @property
+    def used_at(self) -> float:
+        return self._stamp.stat().st_mtime
+
+    @property
+    def _stamp(self) -> Path:
+        return self.path / "used"
+
+    def mark_used(self) -> None:
+        """Make this the folder's latest session. One that was never used is not listed."""
+        try:
+            self._stamp.touch(mode=0o600)
+        except OSError as error:
+            raise failure(self.path, error) from error
+
+    def size(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    total += os.lstat(os.path.join(folder, name)).st_size
+        return total
+
+    def open(self) -> Journal:
+        try:
+            if not self.database.stat().st_size:
+                raise DamagedError(f"{self.database} is damaged: it is empty.")
+            journal = Journal(self.database)
+            try:
+                journal.query("SELECT count(*) FROM agents")
+            except StoreError:
+                journal.close()
+                raise
+        except OSError as error:
+            raise StoreError(f"Cannot open {self.database}: {error.strerror}.") from error
+        except DamagedError as error:
+            raise StoreError(f"{error} {self._set_aside()}") from error
+        return journal
+
+    def delete(self) -> None:
+        shutil.rmtree(self.path)
+
+    def _set_aside(self) -> str:
+        if Ownership(self.path).owner():
+            return "It is still open in another process."
+        aside = f"damaged-{time.time_ns()}-"
+        for path in self.path.glob("journal.db*"):
+            path.rename(path.with_name(aside + path.name))
+        self._stamp.unlink(missing_ok=True)
+        return f"It was set aside as {aside}journal.db. Other sessions are not affected."
+
+
+def sessions_of(folder: Path | None) -> list[SessionFolder]:
+    """One folder's sessions, or everybody's, the latest first."""
+    stamps = (
+        project_data(folder).glob("sessions/*/used") if folder else data_folder().glob("*/*/sessions/*/used")
+    )
+    return sorted((SessionFolder(stamp.parent) for stamp in stamps), key=lambda each: -each.used_at)
+
+
+def find_session(folder: Path, session_id: str | None = None) -> SessionFolder:
+    """The session with this id or prefix, or else the folder's latest."""
+    if not session_id:
+        if sessions := sessions_of(folder):
+            return sessions[0]
+        raise UsageError(f"There is no session in {folder} yet. Start one with `codewhale`.")
+    found = [session for session in sessions_of(None) if session.id.startswith(session_id.strip().lower())]
+    if len(found) > 1:
+        raise UsageError(f"{session_id!r} could be any of {', '.join(each.id for each in found[:8])}.")
+    if not found:
+        raise UsageError(f"There is no session {session_id!r}. `codewhale sessions` lists them.")
+    return found[0]
