@@ -1,0 +1,1 @@
+"""Models over HTTP: one module per wire."""

@@ -1,0 +1,148 @@
+"""Anthropic's Messages wire."""
+
+import json
+import re
+
+from codewhale.core.events import TextDelta
+from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.providers.model import Limits, OnDelta, Request
+from codewhale.providers.presets import Preset
+from codewhale.providers.wire import CACHE_MARKER, Exchange, Reader, StreamFailure, Wire, latest, stand_in
+
+DEFAULT_MAX_TOKENS = 32_000
+_BEFORE_ADAPTIVE = re.compile(r"claude-3|claude-\w+-4(-[015]\b|-20|$)")
+_THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
+
+
+class AnthropicReader(Reader):
+    def __init__(self, preset: Preset, on_delta: OnDelta) -> None:
+        super().__init__(preset, on_delta)
+        self._blocks: dict[int, tuple[Json, list[str]]] = {}
+        self._usage: Json = {}
+
+    def feed(self, event: Json) -> None:
+        match event.get("type"):
+            case "message_start":
+                self._usage = latest(self._usage, event["message"].get("usage"))
+            case "content_block_start":
+                self._blocks[event["index"]] = (event["content_block"], [])
+            case "content_block_delta":
+                (block, pieces), delta = self._blocks[event["index"]], event["delta"]
+                if delta["type"] == "signature_delta":
+                    block["signature"] = (block.get("signature") or "") + delta["signature"]
+                elif delta["type"] == "input_json_delta":
+                    pieces.append(delta["partial_json"])
+                elif text := delta.get("text") or delta.get("thinking"):
+                    pieces.append(text)
+                    self.on_delta(TextDelta(text, reasoning="thinking" in delta))
+            case "message_delta":
+                self._usage = latest(self._usage, event.get("usage"))
+                reason = event["delta"].get("stop_reason")
+                if reason in ("refusal", "max_tokens", "model_context_window_exceeded", "pause_turn"):
+                    self.stop = "refusal" if reason == "refusal" else "length"
+            case "message_stop":
+                self.closed = True
+            case kind if kind == "error" or event.get("error"):
+                raise StreamFailure(event)
+
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for block, pieces in self._blocks.values():
+            streamed = "".join(pieces)
+            match block["type"]:
+                case "text":
+                    parts.append(Text(text=(block.get("text") or "") + streamed))
+                case "thinking":
+                    text = (block.get("thinking") or "") + streamed
+                    parts.append(Reasoning(text=text, state={"signature": block.get("signature") or ""}))
+                case "redacted_thinking":
+                    parts.append(Reasoning(state={"data": block["data"]}))
+                case "tool_use":
+                    arguments = streamed or json.dumps(block.get("input") or {})
+                    parts.append(ToolCall(id=block["id"], name=block["name"], arguments=arguments))
+        return parts
+
+    def usage(self) -> Usage:
+        read = self._usage.get("cache_read_input_tokens", 0)
+        written = self._usage.get("cache_creation_input_tokens", 0)
+        return Usage(
+            input_tokens=self._usage.get("input_tokens", 0) + read + written,
+            cached_tokens=read,
+            cache_write_tokens=written,
+            output_tokens=self._usage.get("output_tokens", 0),
+        )
+
+
+class AnthropicWire(Wire):
+    path = "/v1/messages"
+    reader = AnthropicReader
+
+    def head(self, request: Request, limits: Limits) -> Json:
+        max_tokens = limits.max_output or min(DEFAULT_MAX_TOKENS, limits.window // 4)
+        body: Json = {"model": self.origin.model, "stream": True, "max_tokens": max_tokens}
+        if request.system:
+            body["system"] = [{"type": "text", "text": request.system, **CACHE_MARKER}]
+        choice = self.tool_choice(request)
+        if request.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+            if choice != "auto":
+                general = {"none": {"type": "none"}, "required": {"type": "any"}}
+                body["tool_choice"] = general.get(choice, {"type": "tool", "name": choice})
+        if request.effort not in (None, "none") and choice in ("auto", "none"):
+            body |= self._thinking(str(request.effort), limits, max_tokens)
+        return body
+
+    def _thinking(self, effort: str, limits: Limits, max_tokens: int) -> Json:
+        adaptive = limits.adaptive_thinking
+        if adaptive or (adaptive is None and not _BEFORE_ADAPTIVE.search(self.origin.model)):
+            effort = "low" if effort == "minimal" else effort
+            return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+        budget = min(_THINKING_BUDGETS.get(effort, max_tokens), max_tokens * 3 // 4)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= 1024 else {}
+
+    def encode(self, exchange: Exchange) -> list[Json]:
+        items: list[Json] = []
+        if exchange.reply:
+            items.append({"role": "assistant", "content": self._blocks(exchange.reply, exchange.call_ids)})
+        blocks: list[Json] = []
+        for result in exchange.results:
+            content: str | list[Json] = self.content(result)
+            if image := self.image(result):
+                source = {"type": "base64", "media_type": image.media_type, "data": image.data}
+                content = [{"type": "text", "text": content}, {"type": "image", "source": source}]
+            call_id = exchange.call_ids[result.call_id]
+            blocks.append(
+                {
+                    "type": "tool_result",
+                    "tool_use_id": call_id,
+                    "content": content,
+                    "is_error": result.is_error,
+                }
+            )
+        blocks += [{"type": "text", "text": text} for text in exchange.texts]
+        if not blocks:
+            return items
+        # The marker before the last finds the old entry even when a turn adds more than 20 blocks.
+        if exchange.recent:
+            blocks[-1] |= CACHE_MARKER
+        return [*items, {"role": "user", "content": blocks}]
+
+    def _blocks(self, reply: AssistantMessage, call_ids: dict[str, str]) -> list[Json]:
+        blocks: list[Json] = []
+        for part in reply.parts:
+            state = (part.state or {}) if reply.origin == self.origin else {}
+            if isinstance(part, ToolCall):
+                call = {"id": call_ids[part.id], "name": part.name, "input": part.parsed() or {}}
+                blocks.append({"type": "tool_use", **call})
+            elif isinstance(part, Text):
+                blocks += [{"type": "text", "text": part.text}] if part.text.strip() else []
+            elif state.get("signature"):
+                blocks.append({"type": "thinking", "thinking": part.text, **state})
+            elif state.get("data"):
+                blocks.append({"type": "redacted_thinking", **state})
+        if not any(block["type"] in ("text", "tool_use") for block in blocks):
+            blocks.append({"type": "text", "text": stand_in(reply)})
+        return blocks

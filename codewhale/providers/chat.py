@@ -1,0 +1,241 @@
+"""The Chat Completions wire, and the many servers that speak it loosely."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from codewhale.core.events import TextDelta
+from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.providers.model import Limits, OnDelta, Request
+from codewhale.providers.presets import Preset
+from codewhale.providers.wire import (
+    CACHE_MARKER,
+    Exchange,
+    Reader,
+    StreamFailure,
+    Wire,
+    data_url,
+    latest,
+    replayable,
+    stand_in,
+)
+
+_THINK_TAGS = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
+_FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_DETAIL_TEXTS = ("text", "summary")
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra_content: Any = None
+
+
+class ChatReader(Reader):
+    def __init__(self, preset: Preset, on_delta: OnDelta) -> None:
+        super().__init__(preset, on_delta)
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_field: str | None = None
+        self._details: list[tuple[Json, dict[str, list[str]]]] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+        self._usage: Json = {}
+
+    def feed(self, event: Json) -> None:
+        if event.get("error"):
+            raise StreamFailure(event)
+        self._usage = latest(self._usage, event.get("usage") or (event.get("x_groq") or {}).get("usage"))
+        for choice in (event.get("choices") or [])[:1]:
+            self._delta(choice.get("delta") or {})
+            if finish := choice.get("finish_reason"):
+                if finish in ("error", "insufficient_system_resource"):
+                    raise StreamFailure(
+                        choice if choice.get("error") else {"message": f"stopped with {finish}"}
+                    )
+                self.closed = True
+                if finish in ("length", "model_length", "content_filter"):
+                    self.stop = "refusal" if finish == "content_filter" else "length"
+
+    def done_marker(self) -> None:
+        self.closed = True
+
+    def _delta(self, delta: Json) -> None:
+        for name in ("reasoning_content", "reasoning"):
+            if delta.get(name):
+                self._think(delta[name], name)
+                break
+        content = delta.get("content") or []
+        parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
+            for thought in part.get("thinking") or []:
+                self._think(thought.get("text", ""), "content")
+            if text := part.get("text"):
+                self._text.append(text)
+                self.on_delta(TextDelta(text))
+        self.refusal += delta.get("refusal") or ""
+        for detail in delta.get("reasoning_details") or []:
+            self._detail(detail)
+        for fragment in delta.get("tool_calls") or []:
+            self._call(fragment)
+
+    def _think(self, text: str, where: str) -> None:
+        self._reasoning_field = where
+        self._reasoning.append(text)
+        self.on_delta(TextDelta(text, reasoning=True))
+
+    def _detail(self, fragment: Json) -> None:
+        """Readable details stream in pieces, and their signature comes last. Encrypted ones come whole."""
+        same = (
+            detail
+            for detail in reversed(self._details)
+            if "data" not in fragment
+            and all(detail[0].get(key) == fragment.get(key) for key in ("index", "type"))
+        )
+        if not (detail := next(same, None)):
+            self._details.append(detail := ({}, {}))
+        fields, texts = detail
+        for key, value in fragment.items():
+            if key in _DETAIL_TEXTS and isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            elif value or key not in fields:
+                fields[key] = value
+
+    def _call(self, fragment: Json) -> None:
+        index, call_id, function = fragment.get("index"), fragment.get("id"), fragment.get("function") or {}
+        last = self._calls[-1] if self._calls else None
+        call = last if index is None else self._by_index.get(index)
+        named_again = call and call.name and function.get("name") and not call_id and index is None
+        if call is None or named_again or (call_id and call.id and call_id != call.id):
+            self._calls.append(call := _Call())
+        if index is not None:
+            self._by_index[index] = call
+        call.id = call_id or call.id
+        call.name = function.get("name") or call.name
+        call.extra_content = fragment.get("extra_content") or call.extra_content
+        arguments = function.get("arguments") or ""
+        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def parts(self) -> list[Part]:
+        text, reasoning = "".join(self._text), "".join(self._reasoning)
+        if not reasoning and (tagged := _THINK_TAGS.match(text)):
+            text, reasoning = text[tagged.end() :], tagged[1].strip()
+        details = [
+            fields | {key: "".join(each) for key, each in texts.items()} for fields, texts in self._details
+        ]
+        parts: list[Part] = []
+        if reasoning or details:
+            parts.append(
+                Reasoning(text=reasoning, state={"field": self._reasoning_field, "details": details})
+            )
+        if text:
+            parts.append(Text(text=text))
+        for call in self._calls:
+            state = {"extra_content": call.extra_content} if call.extra_content else None
+            parts.append(ToolCall(id=call.id, name=call.name, arguments="".join(call.arguments), state=state))
+        return parts
+
+    def usage(self) -> Usage:
+        usage, prompt = self._usage, self._usage.get("prompt_tokens_details") or {}
+        output = usage.get("completion_tokens", 0)
+        if self.preset.reasoning_apart_from_output:
+            output = max(output, usage.get("total_tokens", 0) - usage.get("prompt_tokens", 0))
+        return Usage(
+            input_tokens=usage.get("prompt_tokens", 0),
+            cached_tokens=prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens", 0),
+            cache_write_tokens=prompt.get("cache_write_tokens") or 0,
+            output_tokens=output,
+            cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
+        )
+
+
+class ChatWire(Wire):
+    path = "/chat/completions"
+    reader = ChatReader
+
+    def head(self, request: Request, limits: Limits) -> Json:
+        body: Json = {"model": self.origin.model, "stream": True}
+        if self.preset.asks_for_usage:
+            body["stream_options"] = {"include_usage": True}
+        if self.preset.takes_cache_key and request.cache_key:
+            body["prompt_cache_key"] = request.cache_key
+        if limits.max_output:
+            body[self.preset.output_cap] = limits.max_output
+        if request.effort and self.preset.nests_effort:
+            body["reasoning"] = {"effort": request.effort}
+        elif request.effort == "none" and self.preset.always_reasoning_content:
+            body["thinking"] = {"type": "disabled"}
+        elif request.effort:
+            body["reasoning_effort"] = request.effort
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+            if (choice := self.tool_choice(request)) != "auto":
+                named = {"type": "function", "function": {"name": choice}}
+                body["tool_choice"] = choice if choice in ("none", "required") else named
+        return body
+
+    def opening(self, request: Request) -> list[Json]:
+        return self._marked([{"role": "system", "content": request.system}]) if request.system else []
+
+    def encode(self, exchange: Exchange) -> list[Json]:
+        items = [self._assistant(exchange.reply, exchange.call_ids)] if exchange.reply else []
+        for result in exchange.results:
+            call_id = exchange.call_ids[result.call_id]
+            items.append({"role": "tool", "tool_call_id": call_id, "content": self.content(result)})
+        # A tool message cannot hold an image, so images follow as a user message.
+        images = [
+            {"type": "image_url", "image_url": {"url": data_url(image)}}
+            for image in map(self.image, exchange.results)
+            if image
+        ]
+        contents: list[Any] = (
+            [[{"type": "text", "text": "The images read above:"}, *images]] if images else []
+        )
+        contents += exchange.texts
+        if contents and exchange.results and self.preset.needs_reply_after_results:
+            items.append({"role": "assistant", "content": "Noted."})
+        items += [{"role": "user", "content": content} for content in contents]
+        return self._marked(items) if exchange.recent else items
+
+    def _marked(self, items: list[Json]) -> list[Json]:
+        if self.preset.marks_claude_cache and "claude" in self.origin.model:
+            last = items[-1]
+            if isinstance(last["content"], str):
+                last["content"] = [{"type": "text", "text": last["content"]}]
+            last["content"][-1] |= CACHE_MARKER
+        return items
+
+    def _assistant(self, reply: AssistantMessage, call_ids: dict[str, str]) -> Json:
+        same_model = reply.origin == self.origin
+        same_server = reply.origin and (reply.origin.wire, reply.origin.provider) == (
+            "chat",
+            self.origin.provider,
+        )
+        text = reply.text if reply.text.strip() else "" if reply.tool_calls else stand_in(reply)
+        item: Json = {"role": "assistant", "content": text}
+        if self.preset.always_reasoning_content:
+            item["reasoning_content"] = ""
+        for part in reply.parts:
+            if isinstance(part, Reasoning) and part.state and same_server:
+                if part.state["details"] and same_model:
+                    item["reasoning_details"] = part.state["details"]
+                if part.state.get("field") == "reasoning_content":
+                    item["reasoning_content"] = part.text
+                elif part.state.get("field") == "content" and same_model:
+                    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}
+                    item["content"] = [thinking, *([{"type": "text", "text": text}] if text else [])]
+        calls: list[Json] = [
+            {
+                "id": call_ids[call.id],
+                "type": "function",
+                "function": {"name": call.name, "arguments": replayable(call)},
+                **(call.state if same_model and call.state else {}),
+            }
+            for call in reply.tool_calls
+        ]
+        if calls and self.preset.needs_thought_signature and not same_model:
+            calls[0]["extra_content"] = _FOREIGN_SIGNATURE
+        return item | {"tool_calls": calls} if calls else item

@@ -1,0 +1,115 @@
+"""Every provider's failures, sorted into kinds in one place."""
+
+import email.utils
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from codewhale.core.errors import ErrorKind, ProviderError
+from codewhale.core.text import one_line
+
+_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_error"
+    r"|credit balance is too low|specified api usage limits|quotaid\W+\w*perday"
+)
+_RATE_LIMIT = re.compile(r"rate[ _-]limit|slow_down|too many requests")
+_BAD_KEY = re.compile(
+    r"authentication_error|(invalid|incorrect)[ _]api[ _]key|api[ _]key[ _](not valid|invalid)"
+)
+_OVERFLOW = re.compile(
+    r"prompt is too long|exceeds the context window|context_length_exceeded|maximum context length is"
+    r"|input token count.{0,80}exceeds the maximum|greater than the context length|maximum prompt length is"
+    r"|reduce the length of the messages|too large for model with|exceeds the available context size"
+    r"|exceed_context_size_error|request_too_large|exceed context limit"
+)
+_REASONING = re.compile(
+    r"bound to a different conversation|invalid_encrypted_content|thought[ _]signature"
+    r"|signature\W+in\W+thinking|type 'reasoning' was provided without|required 'reasoning' item"
+)
+_IMAGES = re.compile(r"image[ _.](input|url|source|exceeds|dimensions)|(support|process|invalid).{0,30}image")
+_EFFORT = re.compile(r"reasoning[ _.]?effort|output_config|adaptive thinking")
+_SERVER_SETUP = re.compile(r"--jinja|--enable-auto-tool-choice")
+_REJECTED = re.compile(r"invalid_request_error|invalid_prompt|not_found_error|permission_error")
+_WINDOW = re.compile(
+    r"(?:> |context length is |prompt length is |context size \(|model with |tokens allowed \()(\d{3,})"
+)
+_ADVICE = {"auth": " Check the key.", "quota": " Add credit, or choose another model."}
+
+
+def classify(provider: str, status: int | None, body: str, headers: Mapping[str, str]) -> ProviderError:
+    """`status` is None for an error that came inside a stream."""
+    error = _error_object(body)
+    if status is None:
+        codes = (error.get("status_code"), error.get("code"))
+        status = next((code for code in codes if isinstance(code, int)), None)
+    kind = _kind(status, body.lower())
+    if headers.get("x-should-retry") == "true" and kind == "rejected":
+        kind = "transient"
+    elif headers.get("x-should-retry") == "false" and kind in ("transient", "rate_limit"):
+        kind = "rejected"
+    what = f"answered {status}" if status else "reported an error"
+    message = f"{provider} {what}: {_words(error, body)}{_ADVICE.get(kind, '')}"
+    return ProviderError(message, kind, _retry_after(headers, body))
+
+
+def stated_window(error: ProviderError) -> int | None:
+    """The context window that an overflow error names."""
+    match = _WINDOW.search(str(error))
+    return int(match[1]) if match else None
+
+
+def _kind(status: int | None, text: str) -> ErrorKind:
+    if status == 402 or _QUOTA.search(text):
+        return "quota"
+    if status == 429 or _RATE_LIMIT.search(text):
+        return "rate_limit"
+    if status == 401 or _BAD_KEY.search(text):
+        return "auth"
+    if status == 413 or _OVERFLOW.search(text):
+        return "overflow"
+    if "tool_use_failed" in text:  # Groq checks the model's call itself; another try usually mends it
+        return "transient"
+    if _REASONING.search(text):
+        return "reasoning"
+    if _IMAGES.search(text):
+        return "images"
+    if _EFFORT.search(text):
+        return "effort"
+    if _SERVER_SETUP.search(text):
+        return "rejected"
+    if status is None:
+        return "rejected" if _REJECTED.search(text) else "transient"
+    return "transient" if status in (408, 409) or status >= 500 else "rejected"
+
+
+def _error_object(body: str) -> dict[str, Any]:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(value, list) and value:
+        value = value[0]
+    if not isinstance(value, dict):
+        return {}
+    return value["error"] if isinstance(value.get("error"), dict) else value
+
+
+def _words(error: dict[str, Any], body: str) -> str:
+    words = error.get("message") or error.get("detail") or error.get("error") or re.sub("<[^<>]*>", " ", body)
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
+        words = f"{words}: {metadata['raw']}"
+    return one_line(str(words), 600) or "(no message)"
+
+
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    match = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', body)
+    return float(match[1]) if match else None

@@ -1,0 +1,84 @@
+"""From `provider/name` to a model, by the settings and the presets."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from codewhale.config.keys import Keys
+from codewhale.config.paths import config_file
+from codewhale.config.settings import ProviderSettings, Settings, valid_url
+from codewhale.core.errors import UsageError
+from codewhale.core.text import nearest
+from codewhale.providers.endpoint import Endpoint
+from codewhale.providers.model import Model
+from codewhale.providers.presets import PRESETS, Preset
+
+
+class Providers:
+    def __init__(self, settings: Settings, models: Mapping[str, Model] | None = None) -> None:
+        """`models` are ready-made ones, by their full names."""
+        self._settings = settings
+        self._models = dict(models or {})
+        self._endpoints: dict[str, Endpoint] = {}
+        self.names = list(dict.fromkeys([*settings.providers, *PRESETS]))
+        own = [each.api_key_env for each in settings.providers.values() if each.api_key_env]
+        self.keys = Keys([*own, *(name for preset in PRESETS.values() for name in preset.key_envs)])
+
+    def model(self, name: str) -> Model:
+        if name not in self._models:
+            provider, _, model = name.strip().partition("/")
+            if not provider or not model:
+                raise UsageError(f"{name!r} is not a model: write PROVIDER/NAME, as in anthropic/NAME.")
+            self._models[name] = self.endpoint(provider).model(model)
+        return self._models[name]
+
+    def endpoint(self, name: str) -> Endpoint:
+        name = next((known for known in self.names if known.lower() == name.lower()), name)
+        if name not in self.names:
+            raise UsageError(
+                f"There is no provider {name!r}.{nearest(name, self.names)} Use one of "
+                f"{', '.join(self.names)}, or add [providers.{name}] to {config_file()}."
+            )
+        if name not in self._endpoints:
+            own, preset = self._settings.providers.get(name, ProviderSettings()), self.preset(name)
+            if not preset.base_url:
+                raise UsageError(f"[providers.{name}] needs a base_url in {config_file()}.")
+            key_env = self.key_env(name)
+            if preset.key_envs and not key_env:
+                raise UsageError(f"{name} needs a key: set {preset.key_envs[0]} in the environment.")
+            if key_env and not (self.keys.get(key_env).isascii() and self.keys.get(key_env).isprintable()):
+                raise UsageError(f"{key_env} holds characters that no key has. Copy it again.")
+            self._endpoints[name] = Endpoint(name, preset, own, self._settings.retry, self.keys, key_env)
+        return self._endpoints[name]
+
+    def key_env(self, name: str) -> str | None:
+        """The variable that holds this provider's key, if one does."""
+        return next((each for each in self.preset(name).key_envs if self.keys.get(each)), None)
+
+    def usable(self) -> list[str]:
+        """The providers that the user has set up, or has a key for."""
+        return [name for name in self.names if name in self._settings.providers or self.key_env(name)]
+
+    def preset(self, name: str) -> Preset:
+        own = self._settings.providers.get(name, ProviderSettings())
+        preset = PRESETS.get(name) or _preset_by_host(own.base_url)
+        base_url = own.base_url or os.environ.get(preset.url_env or "") or preset.base_url
+        try:
+            base_url = base_url and valid_url(base_url).rstrip("/")
+        except ValueError as error:
+            raise UsageError(f"{preset.url_env}: {error}.") from error
+        return replace(
+            preset,
+            base_url=base_url,
+            wire=own.wire or preset.wire,
+            key_envs=(own.api_key_env,) if own.api_key_env else preset.key_envs,
+            images=preset.images if own.images is None else own.images,
+        )
+
+
+def _preset_by_host(base_url: str | None) -> Preset:
+    """A known server under a name of the user's has the same quirks and prices, but not its key."""
+    host = urlsplit(base_url or "").netloc
+    known = (preset for preset in PRESETS.values() if urlsplit(preset.base_url).netloc == host)
+    return replace(next(known, Preset()), key_envs=(), url_env=None)

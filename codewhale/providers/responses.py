@@ -1,0 +1,136 @@
+"""OpenAI's Responses wire, used without server-side state."""
+
+from codewhale.core.events import TextDelta
+from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.providers.model import Limits, OnDelta, Request
+from codewhale.providers.presets import Preset
+from codewhale.providers.wire import Exchange, Reader, StreamFailure, Wire, data_url, replayable, stand_in
+
+
+def _only(item: Json, *keys: str) -> Json:
+    return {key: item[key] for key in keys if item.get(key) is not None}
+
+
+class ResponsesReader(Reader):
+    def __init__(self, preset: Preset, on_delta: OnDelta) -> None:
+        super().__init__(preset, on_delta)
+        self._items: dict[int, Json] = {}
+        self._response: Json = {}
+
+    def feed(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta":
+                self.on_delta(TextDelta(event["delta"]))
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self.on_delta(TextDelta(event["delta"], reasoning=True))
+            case "response.output_item.done":
+                self._items[event.get("output_index", len(self._items))] = event["item"]
+                content = event["item"].get("content") or []
+                self.refusal += "".join(part.get("refusal") or "" for part in content)
+            case "response.completed" | "response.incomplete":
+                self.closed, self._response = True, event["response"]
+                if event["type"] == "response.incomplete" or self._response.get("status") == "incomplete":
+                    reason = (self._response.get("incomplete_details") or {}).get("reason")
+                    self.stop = "refusal" if reason == "content_filter" else "length"
+            case "response.failed":
+                raise StreamFailure(_only(event["response"], "error"))
+            case kind if kind == "error" or event.get("error"):
+                raise StreamFailure(event)
+
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for item in (
+            [self._items[index] for index in sorted(self._items)] or self._response.get("output") or []
+        ):
+            texts = [part.get("text") or "" for part in item.get("content") or item.get("summary") or []]
+            match item.get("type"):
+                case "reasoning":
+                    state = {"summary": [], **_only(item, "id", "summary", "content", "encrypted_content")}
+                    parts.append(Reasoning(text="\n\n".join(texts), state=state))
+                case "message":
+                    parts.append(Text(text="".join(texts), state=_only(item, "id", "phase")))
+                case "function_call":
+                    call = ToolCall(
+                        id=item.get("call_id") or "",
+                        name=item["name"],
+                        arguments=item.get("arguments") or "",
+                        cut_off=item.get("status") == "incomplete",
+                        state=_only(item, "id"),
+                    )
+                    parts.append(call)
+        return parts
+
+    def usage(self) -> Usage:
+        usage = self._response.get("usage") or {}
+        details = usage.get("input_tokens_details") or {}
+        return Usage(
+            input_tokens=usage.get("input_tokens") or 0,
+            cached_tokens=details.get("cached_tokens") or 0,
+            cache_write_tokens=details.get("cache_write_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+        )
+
+
+class ResponsesWire(Wire):
+    path = "/responses"
+    history_key = "input"
+    reader = ResponsesReader
+
+    def head(self, request: Request, limits: Limits) -> Json:
+        body: Json = {
+            "model": self.origin.model,
+            "stream": True,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "instructions": request.system or None,
+            "prompt_cache_key": request.cache_key,
+            "max_output_tokens": limits.max_output,
+            "reasoning": request.effort and {"effort": request.effort, "summary": "auto"},
+        }
+        if request.tools:
+            body["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
+            if (choice := self.tool_choice(request)) != "auto":
+                body["tool_choice"] = (
+                    choice if choice in ("none", "required") else {"type": "function", "name": choice}
+                )
+        return _only(body, *body)
+
+    def encode(self, exchange: Exchange) -> list[Json]:
+        items = self._assistant(exchange.reply, exchange.call_ids) if exchange.reply else []
+        for result in exchange.results:
+            output: str | list[Json] = self.content(result)
+            if image := self.image(result):
+                output = [
+                    {"type": "input_text", "text": output},
+                    {"type": "input_image", "image_url": data_url(image)},
+                ]
+            items.append(
+                {
+                    "type": "function_call_output",
+                    "call_id": exchange.call_ids[result.call_id],
+                    "output": output,
+                }
+            )
+        return items + [{"role": "user", "content": text} for text in exchange.texts]
+
+    def _assistant(self, reply: AssistantMessage, call_ids: dict[str, str]) -> list[Json]:
+        items: list[Json] = []
+        for part in reply.parts:
+            state = (part.state or {}) if reply.origin == self.origin else {}
+            if isinstance(part, ToolCall):
+                call = {"call_id": call_ids[part.id], "name": part.name, "arguments": replayable(part)}
+                items.append({"type": "function_call", **state, **call})
+            elif isinstance(part, Text) and part.text.strip():
+                items.append(_message(part.text) | state)
+            elif state.get("encrypted_content") or state.get("content"):  # a bare id cannot be looked up
+                items.append({"type": "reasoning", **state})
+        while items and items[-1]["type"] == "reasoning":  # refused without the item that followed it
+            items.pop()
+        if not any(item["type"] == "reasoning" for item in items):  # an id would ask for its reasoning
+            items = [{key: value for key, value in item.items() if key != "id"} for item in items]
+        return items or [_message(stand_in(reply))]
+
+
+def _message(text: str) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "role": "assistant", "status": "completed", "content": content}

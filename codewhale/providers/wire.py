@@ -1,0 +1,192 @@
+"""What the three wires share: the shape of an adapter, and encoding a history only once."""
+
+import hashlib
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from codewhale.core.messages import (
+    AssistantMessage,
+    Image,
+    Json,
+    Message,
+    Origin,
+    Part,
+    StopReason,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from codewhale.providers.model import Limits, OnDelta, Request
+from codewhale.providers.presets import Preset
+
+CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
+
+
+@dataclass
+class Exchange:
+    """A reply and all that followed it. The first exchange of a history has no reply."""
+
+    reply: AssistantMessage | None = None
+    results: list[ToolResult] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    call_ids: dict[str, str] = field(default_factory=dict)  # as this provider will accept them
+    recent: bool = False  # one of the last two, which carry the cache markers
+
+
+class StreamFailure(Exception):
+    """An error event in a stream. Its argument is the error's body."""
+
+
+class Reader(ABC):
+    """Folds the events of one stream into a reply."""
+
+    def __init__(self, preset: Preset, on_delta: OnDelta) -> None:
+        self.preset = preset
+        self.on_delta = on_delta
+        self.closed = False  # the closing event has come
+        self.stop: StopReason = "end"
+        self.refusal = ""
+
+    @abstractmethod
+    def feed(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def parts(self) -> list[Part]: ...
+
+    @abstractmethod
+    def usage(self) -> Usage: ...
+
+    def done_marker(self) -> None:  # noqa: B027
+        """`[DONE]` came. Only on the chat wire does it close a stream."""
+
+    def reply(self, origin: Origin) -> AssistantMessage:
+        parts, seen = self.parts(), set[str]()
+        for place, part in enumerate(parts):
+            if isinstance(part, ToolCall):
+                blank = part.arguments.strip() in ("", "null")
+                cut_off = part.cut_off or (
+                    self.stop != "end" and place == len(parts) - 1 and not part.parsed()
+                )
+                call_id = part.id if part.id and part.id not in seen else os.urandom(5).hex()[:9]
+                seen.add(call_id)
+                arguments = "{}" if blank else part.arguments
+                parts[place] = part.model_copy(
+                    update={"id": call_id, "arguments": arguments, "cut_off": cut_off}
+                )
+        stop = "refusal" if self.refusal else self.stop
+        return AssistantMessage(
+            parts=tuple(parts), stop=stop, refusal=self.refusal or None, usage=self.usage(), origin=origin
+        )
+
+
+class Wire(ABC):
+    path: str
+    history_key = "messages"
+    reader: type[Reader]
+
+    def __init__(self, origin: Origin, preset: Preset) -> None:
+        self.origin = origin
+        self.preset = preset
+        self._encoded = bytearray()
+        self._encoded_count = 0
+        self._anchor: Message | None = None
+        self._first_use: dict[str, int] = {}
+
+    @abstractmethod
+    def head(self, request: Request, limits: Limits) -> Json:
+        """The body, apart from the history."""
+
+    @abstractmethod
+    def encode(self, exchange: Exchange) -> list[Json]: ...
+
+    def opening(self, request: Request) -> list[Json]:
+        """Items that come before the history, in the same list."""
+        return []
+
+    def body(self, request: Request, limits: Limits) -> bytes:
+        head = _dump({**self.head(request, limits), **request.parameters})
+        opening = _items(self.opening(request))
+        older, recent = self._history(request.messages)
+        key = f',"{self.history_key}":['.encode()
+        return b"".join((head[:-1], key, opening, older, recent[:-1], b"]}"))
+
+    def tool_choice(self, request: Request) -> str:
+        unforceable = not self.preset.forces_tools or re.search("fable|mythos", self.origin.model)
+        return "auto" if unforceable and request.tool_choice != "none" else request.tool_choice
+
+    def image(self, result: ToolResult) -> Image | None:
+        return result.image if self.preset.images else None
+
+    def content(self, result: ToolResult) -> str:
+        unseen = "\n(This model cannot see images.)" if result.image and not self.preset.images else ""
+        return (result.content if result.content.strip() else "(no output)") + unseen
+
+    def _history(self, messages: Sequence[Message]) -> tuple[bytearray, bytes]:
+        """All but the last two exchanges are encoded once and kept, while the history only grows."""
+        count = self._encoded_count
+        if count and not (len(messages) > count and messages[count] is self._anchor):
+            self._encoded, self._first_use, count = bytearray(), {}, 0
+        replies = [at for at in range(count + 1, len(messages)) if isinstance(messages[at], AssistantMessage)]
+        spans = list(zip([count, *replies], [*replies, len(messages)], strict=True))
+        for start, end in spans[:-2]:
+            self._encoded += _items(self.encode(self._exchange(messages, start, end, recent=False)))
+        self._encoded_count = spans[-2:][0][0]
+        self._anchor = messages[self._encoded_count]
+        recent = (self._exchange(messages, start, end, recent=True) for start, end in spans[-2:])
+        return self._encoded, _items(item for exchange in recent for item in self.encode(exchange))
+
+    def _exchange(self, messages: Sequence[Message], start: int, end: int, recent: bool) -> Exchange:
+        exchange = Exchange(recent=recent)
+        for message in messages[start:end]:
+            if isinstance(message, UserMessage):
+                exchange.texts.append(message.text)
+            elif isinstance(message, ToolResult):
+                exchange.results.append(message)
+            else:
+                exchange.reply = message
+                exchange.call_ids = {call.id: self._call_id(call.id, start) for call in message.tool_calls}
+        return exchange
+
+    def _call_id(self, call_id: str, place: int) -> str:
+        """The id itself if it is unique and legal here, else one that is the same on every request."""
+        unique = self._first_use.setdefault(call_id, place) == place
+        if unique and re.fullmatch(self.preset.call_id_pattern, call_id, re.ASCII):
+            return call_id
+        return hashlib.sha256(f"{place}:{call_id}".encode()).hexdigest()[:9]
+
+
+def replayable(call: ToolCall) -> str:
+    """Half a JSON object would be refused on every later request."""
+    return call.arguments if call.parsed() is not None else "{}"
+
+
+def stand_in(reply: AssistantMessage) -> str:
+    """The text for a reply with neither text nor calls, since a blank message is refused."""
+    return reply.refusal or "(no reply)"
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def latest(totals: Json, update: Json | None) -> Json:
+    """Usage is a running total: the last value that is not null wins."""
+    return totals | {key: value for key, value in (update or {}).items() if value is not None}
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
+
+def _dump(value: object) -> bytes:
+    return _ENCODER.encode(value).encode(errors="replace")
+
+
+def _items(items: Iterable[Json]) -> bytes:
+    """The items as JSON, each with a comma after it."""
+    inner = _dump(list(items))[1:-1]
+    return inner + b"," if inner else b""
