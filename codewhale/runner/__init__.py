@@ -1,0 +1,1 @@
+"""The one loop, with its hooks, retries, compaction and memory."""

@@ -1,0 +1,269 @@
+"""`Agent` is the environment of a run, and `AgentRunner` the only loop."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+from pydantic import BaseModel, ValidationError
+
+from codewhale.config.files import explain
+from codewhale.config.loading import load_config
+from codewhale.core.errors import ProviderError, UsageError
+from codewhale.core.events import Event, Retrying, TextDelta
+from codewhale.core.messages import AssistantMessage, Json, Message, ToolResult, Usage, UserMessage
+from codewhale.core.run import AgentRun, CallModel, CallTools, Done, Entry, Rewritten, RunError, ToolStarted
+from codewhale.core.text import to_json
+from codewhale.providers.model import Model, Request
+from codewhale.providers.registry import Providers
+from codewhale.runner.batch import Batch
+from codewhale.runner.hooks import Hook, InnerHook
+from codewhale.runner.leg import Leg
+from codewhale.runner.memory import Memory
+from codewhale.runner.tool import FunctionTool, Tool
+
+MAX_OUTPUT_RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Response:
+    output: Any  # the answer's text, or an instance of the agent's `output_type`
+    usage: Usage  # of every leg
+    messages: list[Message]  # from the prompt on
+    run: AgentRun
+
+
+StreamEvent = TextDelta | Retrying | AssistantMessage | ToolStarted | ToolResult | Response
+
+
+class Agent:
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        preamble: str = "",
+        tools: Iterable[Callable[..., Any] | Tool[Any]] = (),
+        hooks: Iterable[Hook] = (),
+        output_type: type[BaseModel] | None = None,
+        memory: Memory | None = None,
+        effort: str | None = None,
+        parameters: Json | None = None,
+    ) -> None:
+        self._model = (
+            Providers(load_config(Path.cwd()).settings).model(model) if isinstance(model, str) else model
+        )
+        by_name: dict[str, Tool[Any]] = {}
+        for each in tools:
+            tool = each if isinstance(each, Tool) else FunctionTool(each)
+            if by_name.setdefault(tool.name, tool) is not tool:
+                raise UsageError(f"Two tools are named {tool.name!r}.")
+        self._find_tool: Callable[[str], Tool[Any] | None] = by_name.get
+        self._hooks, self._output_type, self._memory = list(hooks), output_type, memory
+        if output_type:
+            schema = to_json(output_type.model_json_schema())
+            preamble = (
+                f"{preamble}\n\nYour final answer must be only JSON that fits this schema: {schema}".strip()
+            )
+        specs = [tool.spec for tool in by_name.values()]
+        self._head = Request(preamble, (), specs, effort=effort, parameters=parameters or {})
+
+    def runner(self, prompt: str) -> "AgentRunner":
+        return AgentRunner(self, AgentRun.start(prompt), fresh=True)
+
+    def resume(self, run: AgentRun) -> "AgentRunner":
+        return AgentRunner.resume(self, run)
+
+    @classmethod
+    def _stored(
+        cls, model: Model, head: Request, find_tool: Callable[[str], Tool[Any] | None], hooks: list[Hook]
+    ) -> Self:
+        """A session's agent: it sends the prompt and definitions that it began with, and binds to today's tools."""
+        agent = cls(model, hooks=hooks)
+        agent._head, agent._find_tool = head, find_tool
+        return agent
+
+    @asynccontextmanager
+    async def _leg(self, run: AgentRun, hooks: list[Hook]) -> AsyncIterator[Leg]:
+        async with self._model.connect() as model:
+            leg = Leg(run, model, await model.limits(), self._head, hooks)
+            with ExitStack() as stack:
+                for hook in leg.inner_hooks:
+                    stack.enter_context(hook.around(leg))
+                yield leg
+
+
+class AgentRunner:
+    """Drives a run in place. Each option returns the runner."""
+
+    def __init__(
+        self, agent: Agent, run: AgentRun, *, fresh: bool = False, skip_unstarted: bool = False
+    ) -> None:
+        self.state = run
+        self._agent, self._fresh, self._skip_unstarted = agent, fresh, skip_unstarted
+        self._hooks, self._memory = list(agent._hooks), agent._memory
+        self._concurrency: int | None = None
+
+    @classmethod
+    def resume(cls, agent: Agent, run: AgentRun) -> Self:
+        return cls(agent, run)
+
+    def add_hook(self, hook: Hook) -> Self:
+        self._hooks.append(hook)
+        return self
+
+    def max_turns(self, turns: int | None) -> Self:
+        """The budget of the whole run, with the turns already taken."""
+        self.state.max_turns = turns
+        return self
+
+    def max_invalid_turns(self, turns: int) -> Self:
+        self.state.max_invalid_turns = turns
+        return self
+
+    def tool_choice(self, choice: str) -> Self:
+        self.state.tool_choice = choice
+        return self
+
+    def tool_concurrency(self, calls: int) -> Self:
+        if calls < 1:
+            raise UsageError("tool_concurrency must be at least 1.")
+        self._concurrency = calls
+        return self
+
+    def conversation(self, conversation: str) -> Self:
+        self.state.conversation = conversation
+        return self
+
+    def without_memory(self) -> Self:
+        self._memory = None
+        return self
+
+    async def run(self) -> Response:
+        return await self._drive(self._hooks)
+
+    async def stream(self) -> AsyncGenerator[StreamEvent, None]:
+        """The events of `run()`, with the response last. The loop waits for the reader after each entry."""
+        tap, scope = _Tap(), anyio.CancelScope()
+
+        async def drive() -> None:
+            with scope:
+                tap.events.put_nowait(await self._drive([*self._hooks, tap]))
+
+        task = asyncio.create_task(drive())
+        task.add_done_callback(lambda _: tap.events.put_nowait(None))
+        try:
+            while (event := await tap.events.get()) is not None:
+                yield event
+                tap.events.task_done()
+        finally:
+            scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await task
+
+    async def _drive(self, hooks: list[Hook]) -> Response:
+        await self._recall()
+        async with self._agent._leg(self.state, hooks) as leg:
+            return await self._loop(leg)
+
+    async def _loop(self, leg: Leg) -> Response:
+        while True:
+            await anyio.lowlevel.checkpoint()
+            if not leg.run.pending_calls:
+                self._skip_unstarted = False
+                for hook in leg.inner_hooks:
+                    await hook.between_steps(leg)
+            match leg.run.next_step():
+                case CallModel() as step:
+                    await _call_model(leg, step)
+                case CallTools(calls):
+                    await Batch(leg, self._agent._find_tool, self._concurrency, self._skip_unstarted).answer(
+                        calls
+                    )
+                case Done(text):
+                    if response := await self._finish(leg, text):
+                        return response
+
+    async def _recall(self) -> None:
+        run, fresh, self._fresh = self.state, self._fresh, False
+        if fresh and self._memory and run.conversation is not None:
+            history = await self._memory.load(run.conversation)
+            run.messages, run.history_length = [*history, *run.messages], len(history)
+
+    async def _finish(self, leg: Leg, text: str) -> Response | None:
+        run = leg.run
+        output: Any = text
+        if output_type := self._agent._output_type:
+            try:
+                output = output_type.model_validate_json(re.sub(r"\A```\w*|```\Z", "", text.strip()))
+            except ValidationError as error:
+                if run.output_retries >= MAX_OUTPUT_RETRIES:
+                    raise RunError(
+                        f"the answer does not fit {output_type.__name__}: {explain(error)}", run
+                    ) from error
+                run.output_retries += 1
+                correction = f"[Your answer does not fit the schema: {explain(error)}. Give only the JSON.]"
+                await leg.record(UserMessage(text=correction, source="system"))
+                return None
+        messages = run.messages[run.history_length :]
+        if self._memory and run.conversation is not None and not run.remembered:
+            await self._memory.append(run.conversation, messages)
+            run.remembered = True
+        return Response(output, run.usage, messages, run)
+
+
+async def _call_model(leg: Leg, step: CallModel) -> None:
+    run, request = leg.run, leg.request(step.messages, step.tool_choice)
+    for hook in leg.hooks:
+        await leg.halt(await hook.before_model(run, request))
+    try:
+        reply = await leg.ask(request)
+    except ProviderError as error:
+        if await _recover(leg, error):
+            return
+        raise
+    run.offered = [spec.name for spec in request.tools]
+    await leg.record(reply)
+    for hook in leg.hooks:
+        await leg.halt(await hook.after_model(run, reply))
+    if reply.stop == "refusal" and not reply.tool_calls:
+        raise RunError(f"the model refused: {reply.refusal or reply.text or 'it gave no reason'}", run)
+
+
+async def _recover(leg: Leg, error: ProviderError) -> bool:
+    """What a provider will not take back is dropped, once: a second time there is nothing left to drop."""
+    if error.kind == "reasoning" or error.kind == "images":
+        messages = [_without(error.kind, message) for message in leg.run.messages]
+        if messages != leg.run.messages:
+            await leg.record(Rewritten(why=error.kind, messages=tuple(messages)))
+            return True
+    for hook in leg.inner_hooks:
+        if await hook.recover(leg, error):
+            return True
+    return False
+
+
+def _without(kind: str, message: Message) -> Message:
+    if kind == "reasoning" and isinstance(message, AssistantMessage):
+        return message.without_reasoning()
+    if kind == "images" and isinstance(message, ToolResult) and message.image:
+        return message.model_copy(
+            update={"image": None, "content": f"{message.content} (The model refused it.)"}
+        )
+    return message
+
+
+class _Tap(InnerHook):
+    def __init__(self) -> None:
+        self.events: asyncio.Queue[StreamEvent | None] = asyncio.Queue()
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, TextDelta | Retrying | AssistantMessage | ToolStarted | ToolResult):
+            self.events.put_nowait(event)
+
+    async def on_entry(self, entry: Entry) -> None:
+        self.on_event(entry)
+        await self.events.join()

@@ -1,0 +1,135 @@
+"""Answering the calls of one turn, whether they are new or were cut off by a crash."""
+
+import itertools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from pydantic import ValidationError
+
+from codewhale.config.files import explain
+from codewhale.core.errors import StoreError, ToolError, UsageError
+from codewhale.core.messages import ToolCall, ToolResult
+from codewhale.core.run import ToolStarted
+from codewhale.core.text import clip, nearest, to_json
+from codewhale.runner.hooks import Rewrite, Skip, Stop, Suspend
+from codewhale.runner.leg import Leg
+from codewhale.runner.tool import INTERRUPTED, Call, Tool
+
+SIDE_BY_SIDE = 8
+NOT_RUN = "not run: a new message came first. Read it, then call again if this is still wanted."
+
+
+@dataclass
+class Batch:
+    leg: Leg
+    find_tool: Callable[[str], Tool[Any] | None]
+    concurrency: int | None  # None: only neighbouring read-only calls run side by side
+    skip_unstarted: bool
+
+    async def answer(self, calls: list[ToolCall]) -> None:
+        for together, neighbours in itertools.groupby(calls, self._may_overlap):
+            group = list(neighbours)
+            if together and len(group) > 1:
+                await self.leg.halt(await self._answer_together(group))
+            else:
+                for call in group:
+                    await self.leg.halt(await self._answer(call))
+
+    def _may_overlap(self, call: ToolCall) -> bool:
+        tool = self.find_tool(call.name)
+        return self.concurrency > 1 if self.concurrency else bool(tool and tool.read_only)
+
+    async def _answer_together(self, calls: list[ToolCall]) -> Stop | Suspend | None:
+        """Once one call halts or fails no other starts, and those under way are still saved."""
+        waiting = iter(calls)
+        endings: list[Stop | Suspend | Exception] = []
+
+        async def work() -> None:
+            while not endings and (call := next(waiting, None)):
+                try:
+                    if halt := await self._answer(call):
+                        endings.append(halt)
+                except Exception as error:
+                    endings.append(error)
+
+        async with anyio.create_task_group() as group:
+            for _ in calls[: self.concurrency or SIDE_BY_SIDE]:
+                group.start_soon(work)
+        ending = endings[0] if endings else None
+        if isinstance(ending, Exception):
+            raise ending
+        return ending
+
+    async def _answer(self, call: ToolCall) -> Stop | Suspend | None:
+        leg, tool = self.leg, self.find_tool(call.name)
+        earlier = leg.run.started.get(call.id)
+        mark = earlier or ToolStarted(call_id=call.id, name=call.name, key=os.urandom(8).hex())
+        context = Call(mark, earlier is not None, leg.result_limit, leg.emit, leg.record)
+        if earlier:
+            settled = await tool.settle(context) if tool else context.result(INTERRUPTED, is_error=True)
+            if settled:
+                await self._land(call, settled)
+                return None
+        elif self.skip_unstarted:
+            await self._land(call, context.result(NOT_RUN, is_error=True))
+            return None
+        try:
+            self._arguments(call, tool)  # hooks are not troubled with a call that cannot run
+            for hook in leg.hooks:
+                match await hook.before_tool(leg.run, call):
+                    case Rewrite(arguments):
+                        call = call.model_copy(update={"arguments": to_json(arguments)})
+                    case Skip(reason):
+                        await self._land(call, context.result(f"not run: {reason}", is_error=True))
+                        return None
+                    case Stop() | Suspend() as halt:
+                        return halt
+            result = await self._run(context, *self._arguments(call, tool))
+        except _Invalid as problem:
+            result = ToolResult(call_id=call.id, content=str(problem), is_error=True, invalid=True)
+        await self._land(call, result)
+        return None
+
+    def _arguments(self, call: ToolCall, tool: Tool[Any] | None) -> tuple[Tool[Any], Any]:
+        offered = self.leg.run.offered
+        if tool is None or (offered is not None and call.name not in offered):
+            names = [spec.name for spec in self.leg.head.tools if spec.name != call.name]
+            raise _Invalid(f"The tool {call.name!r} is not available.{nearest(call.name, names)}")
+        if call.cut_off:
+            raise _Invalid(
+                f"This call of {call.name} was cut off by the output limit and not run. Send less at once."
+            )
+        if (arguments := call.parsed()) is None:
+            raise _Invalid(f"The arguments of {call.name} are not a JSON object: {call.arguments[:200]}")
+        try:
+            return tool, tool.parse(arguments)
+        except ValidationError as error:
+            raise _Invalid(f"Bad arguments for {call.name}: {explain(error)}") from error
+
+    async def _run(self, context: Call, tool: Tool[Any], arguments: Any) -> ToolResult:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if not tool.begins_itself:
+            await context.begin()
+        try:
+            return await tool.run(context, arguments)
+        except StoreError:
+            raise
+        except (ToolError, UsageError) as error:
+            return context.result(str(error), is_error=True)
+        except Exception as error:
+            return context.result(f"{type(error).__name__}: {error}", is_error=True)
+
+    async def _land(self, call: ToolCall, result: ToolResult) -> None:
+        try:
+            for hook in self.leg.hooks:
+                result = await hook.after_tool(self.leg.run, call, result) or result
+        finally:  # the effect has happened, whatever becomes of a hook
+            content = clip(result.content, self.leg.result_limit)
+            await self.leg.record(result.model_copy(update={"call_id": call.id, "content": content}))
+
+
+class _Invalid(Exception):
+    """The call is unknown, malformed or cut off."""

@@ -1,0 +1,141 @@
+"""Making room in the context window: a summary in place of the older turns."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from codewhale.core.errors import ProviderError
+from codewhale.core.messages import (
+    BYTES_PER_TOKEN,
+    AssistantMessage,
+    Message,
+    ToolResult,
+    Usage,
+    UserMessage,
+    as_text,
+    estimate_tokens,
+)
+from codewhale.core.run import Entry, Rewritten
+from codewhale.core.text import clip, size
+from codewhale.runner.hooks import InnerHook
+from codewhale.runner.leg import Leg
+
+MAX_RESERVE_TOKENS = 40_000
+MAX_KEPT_BYTES = 100_000
+_ASK = (
+    "[The conversation above is about to be replaced by your summary of it. Write what you need to carry on: "
+    "the goal, decisions, what is done, files changed, what failed and why, results from children, and the "
+    "next steps. Be exact about names and paths. Use at most {words} words, and call no tool.]"
+)
+
+
+class Compaction(InnerHook):
+    def __init__(self, words: Sequence[UserMessage], state: Callable[[int], str]) -> None:
+        """`words` are all that the user has said, and `state` gives, in so many bytes, what we know for sure."""
+        self._words, self._state = words, state
+        self._overflows = 0  # since the last reply
+        self._futile = False
+
+    async def on_entry(self, entry: Entry) -> None:
+        if isinstance(entry, AssistantMessage):
+            self._overflows, self._futile = 0, False
+
+    async def between_steps(self, leg: Leg) -> None:
+        window = leg.limits.window
+        reserve = max(min(window // 5, MAX_RESERVE_TOKENS), min(leg.limits.max_output or 0, window // 3))
+        if not leg.run.answered and not self._futile and leg.run.context_tokens > window - reserve:
+            self._futile = True
+            await self.compact(leg)
+
+    async def recover(self, leg: Leg, error: ProviderError) -> bool:
+        if error.kind != "overflow" or self._overflows >= 3:
+            return False
+        self._overflows += 1
+        return await self.compact(leg, squeeze=2**self._overflows)
+
+    async def compact(self, leg: Leg, squeeze: int = 1) -> bool:
+        """Whether the history shrank. `squeeze` keeps less, for a window that is smaller than we thought."""
+        messages = leg.run.messages
+        before = sum(map(estimate_tokens, messages))
+        room = min(MAX_KEPT_BYTES, leg.share(1 / 5), before * BYTES_PER_TOKEN // 3) // squeeze
+        cut = _cut(messages, room)
+        if leg.run.answered or leg.run.pending_calls:  # the last reply says what the run does next
+            cut = min(cut, max(at for at, each in enumerate(messages) if isinstance(each, AssistantMessage)))
+        dropped, kept = messages[:cut], messages[cut:]
+        if not any(isinstance(message, AssistantMessage) for message in dropped):
+            return False
+        summary, usage = await self._summarise(leg, dropped, room // 2)
+        words = self._own_words(kept, min(MAX_KEPT_BYTES, leg.share(1 / 4)))
+        for text in filter(None, (summary, _digest(dropped, room // 2))):
+            opening = "\n\n".join(
+                filter(None, [words, f"[Summary of the work so far]\n{text}", self._state(leg.share(1 / 8))])
+            )
+            rewritten = (UserMessage(text=opening, source="summary"), *map(_unbound, kept))
+            if sum(map(estimate_tokens, rewritten)) < before:
+                await leg.record(Rewritten(why="compaction", messages=rewritten, usage=usage))
+                return True
+        return False
+
+    async def _summarise(self, leg: Leg, dropped: list[Message], room: int) -> tuple[str, Usage]:
+        if sum(map(estimate_tokens, dropped)) < 2 * leg.limits.window:  # estimates run high
+            ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
+            with suppress(ProviderError):
+                reply = await leg.ask(leg.request([*dropped, ask], "none"), quietly=True)
+                return (
+                    "" if reply.stop == "refusal" else clip(reply.text.strip(), max(room, 1000))
+                ), reply.usage
+        return "", Usage()
+
+    def _own_words(self, kept: list[Message], room: int) -> str:
+        """All of them if they fit. Else the longest are clipped, and the first and the newest stay."""
+        in_kept = sum(isinstance(message, UserMessage) and message.is_words for message in kept)
+        texts = [message.text for message in self._words[: len(self._words) - in_kept]]
+        most = max(2, room // 200)
+        texts = texts[:1] + texts[1:][1 - most :]
+        each = room
+        while sum(min(size(text), each) for text in texts) > room:
+            each = each * 3 // 4
+        said = "\n\n".join(clip(text, each) for text in texts)
+        return f"[Earlier turns were compacted. What you were told, oldest first]\n{said}" if said else ""
+
+
+def _cut(messages: Sequence[Message], room: int) -> int:
+    """Where the newest messages that fit begin. Never at a result, which needs its call."""
+    cut = len(messages)
+    for place in reversed(range(len(messages))):
+        room -= estimate_tokens(messages[place]) * BYTES_PER_TOKEN
+        if room < 0:
+            break
+        if not isinstance(messages[place], ToolResult):
+            cut = place
+    return cut
+
+
+def _unbound(message: Message) -> Message:
+    """Claude's thinking is bound to all that came before it, which has just changed."""
+    if isinstance(message, AssistantMessage) and (origin := message.origin):
+        return (
+            message.without_reasoning() if origin.wire == "anthropic" or "claude" in origin.model else message
+        )
+    return message
+
+
+def _digest(dropped: Sequence[Message], room: int) -> str:
+    """In place of a summary, with no model: the last summary, then the newest steps."""
+    first = dropped[0]
+    earlier = (
+        first.text.partition("[Summary of the work so far]\n")[2] if isinstance(first, UserMessage) else ""
+    )
+    steps = newest_as_text(dropped[1:], room * 2 // 3, each=max(200, room // 8))
+    return f"{clip(earlier, room // 3)}\n{steps}".strip()
+
+
+def newest_as_text(messages: Sequence[Message], room: int, each: int) -> str:
+    lines: list[str] = []
+    for message in reversed(messages):
+        line = clip(as_text(message), each)
+        room -= size(line) + 1
+        if room < 0 and lines:
+            lines.append(f"[{len(messages) - len(lines)} earlier messages are left out]")
+            break
+        lines.append(line)
+    return "\n".join(reversed(lines))

@@ -1,0 +1,40 @@
+"""Trying a request again, in step with every other agent on the same provider."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from codewhale.core.errors import ProviderError
+from codewhale.core.events import Emit, Retrying
+from codewhale.providers.model import Backoff
+
+MAX_DELAY = 60
+MAX_RETRY_AFTER = 600  # asked to wait for longer, an agent is parked instead
+
+T = TypeVar("T")
+
+
+async def with_retries(attempt: Callable[[], Awaitable[T]], backoff: Backoff, emit: Emit) -> T:
+    failures = 0
+    while True:
+        wait = max(0, backoff.until - time.monotonic())
+        if wait or failures:
+            wait *= random.uniform(1, 1.25)  # so that those who waited together do not return together
+            emit(Retrying(backoff.reason, wait))
+            await anyio.sleep(wait)
+        try:
+            return await attempt()
+        except ProviderError as error:
+            failures += 1
+            if (
+                not error.retryable
+                or failures >= backoff.attempts
+                or (error.retry_after or 0) > MAX_RETRY_AFTER
+            ):
+                raise
+            delay = error.retry_after or min(MAX_DELAY, backoff.first_delay * 2 ** min(failures - 1, 20))
+            backoff.until = max(backoff.until, time.monotonic() + delay)
+            backoff.reason = str(error)

@@ -1,0 +1,145 @@
+"""OpenTelemetry spans for a run, under the GenAI conventions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from codewhale.core.errors import UsageError
+from codewhale.core.messages import AssistantMessage, Json, Message, ToolCall, ToolResult, UserMessage
+from codewhale.core.run import AgentRun, Suspended
+from codewhale.core.text import to_json
+from codewhale.providers.model import Request
+from codewhale.runner.hooks import InnerHook
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, TracerProvider
+
+    from codewhale.runner.leg import Leg
+
+
+@dataclass
+class _Spans:
+    provider: str
+    model: str
+    open: "dict[str | None, Span]" = field(default_factory=dict)  # by call id; None is the model call
+
+
+_spans: ContextVar[_Spans] = ContextVar("spans")  # one hook may serve many runs at once
+
+
+class Telemetry(InnerHook):
+    """A hook. No message, argument or result is exported unless `include_content` is set."""
+
+    def __init__(
+        self, tracer_provider: "TracerProvider | None" = None, *, include_content: bool = False
+    ) -> None:
+        try:
+            from opentelemetry import trace
+        except ImportError as error:
+            raise UsageError("Telemetry needs the extra: install codewhale[otel].") from error
+        self._trace, self._include_content = trace, include_content
+        self._tracer = trace.get_tracer("codewhale", tracer_provider=tracer_provider)
+
+    @contextmanager
+    def around(self, leg: "Leg") -> Iterator[None]:
+        trace, run, before = self._trace, leg.run, leg.run.usage
+        provider, _, model = leg.model.name.partition("/")
+        links = []
+        if run.last_span:
+            trace_id, span_id = (int(part, 16) for part in run.last_span.split("-"))
+            links.append(trace.Link(trace.SpanContext(trace_id, span_id, is_remote=True)))
+        token = _spans.set(spans := _Spans(provider, model))
+        attributes = self._attributes("invoke_agent", run)
+        # An exception's message may quote the conversation, so only its type is recorded.
+        with self._tracer.start_as_current_span(
+            "invoke_agent",
+            links=links,
+            attributes=attributes,
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            if (context := span.get_span_context()).is_valid:
+                run.last_span = f"{context.trace_id:032x}-{context.span_id:016x}"
+            try:
+                yield
+            except Exception as error:
+                for each in () if isinstance(error, Suspended) else (span, *spans.open.values()):
+                    self._fail(each, type(error).__name__)
+                raise
+            finally:
+                span.set_attribute("gen_ai.usage.input_tokens", run.usage.input_tokens - before.input_tokens)
+                span.set_attribute(
+                    "gen_ai.usage.output_tokens", run.usage.output_tokens - before.output_tokens
+                )
+                for each in spans.open.values():
+                    each.end()
+                _spans.reset(token)
+
+    async def before_model(self, run: AgentRun, request: Request) -> None:
+        spans, attributes = _spans.get(), self._attributes("chat", run)
+        if failed := spans.open.get(None):
+            self._fail(failed, "ProviderError")
+            failed.end()
+        if self._include_content:
+            attributes["gen_ai.input.messages"] = to_json([_message(each) for each in request.messages])
+        kind = self._trace.SpanKind.CLIENT
+        spans.open[None] = self._tracer.start_span(f"chat {spans.model}", kind=kind, attributes=attributes)
+
+    async def after_model(self, run: AgentRun, reply: AssistantMessage) -> None:
+        span = _spans.get().open.pop(None)
+        ending = {"end": "stop", "length": "length", "refusal": "content_filter"}[reply.stop]
+        finish = "tool_call" if reply.tool_calls else ending
+        span.set_attribute("gen_ai.response.finish_reasons", [finish])
+        span.set_attribute("gen_ai.usage.input_tokens", reply.usage.input_tokens)
+        span.set_attribute("gen_ai.usage.cache_read.input_tokens", reply.usage.cached_tokens)
+        span.set_attribute("gen_ai.usage.output_tokens", reply.usage.output_tokens)
+        if self._include_content:
+            span.set_attribute(
+                "gen_ai.output.messages", to_json([_message(reply) | {"finish_reason": finish}])
+            )
+        span.end()
+
+    async def before_tool(self, run: AgentRun, call: ToolCall) -> None:
+        _spans.get().open[call.id] = self._tool_span(call)
+
+    async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> None:
+        span = _spans.get().open.pop(call.id, None) or self._tool_span(call)
+        if self._include_content:
+            span.set_attribute("gen_ai.tool.call.arguments", call.arguments)
+            span.set_attribute("gen_ai.tool.call.result", result.content)
+        if result.is_error:
+            self._fail(span, "tool_error")
+        span.end()
+
+    def _tool_span(self, call: ToolCall) -> "Span":
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.id,
+        }
+        return self._tracer.start_span(f"execute_tool {call.name}", attributes=attributes)
+
+    def _attributes(self, operation: str, run: AgentRun) -> dict[str, Any]:
+        spans = _spans.get()
+        return {
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": spans.provider,
+            "gen_ai.request.model": spans.model,
+        } | ({"gen_ai.conversation.id": run.conversation} if run.conversation else {})
+
+    def _fail(self, span: "Span", kind: str) -> None:
+        span.set_attribute("error.type", kind)
+        span.set_status(self._trace.StatusCode.ERROR)
+
+
+def _message(message: Message) -> Json:
+    parts: list[Json]
+    if isinstance(message, ToolResult):
+        parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.content}]
+    else:
+        parts = [{"type": "text", "content": message.text}] if message.text else []
+        for call in () if isinstance(message, UserMessage) else message.tool_calls:
+            parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.parsed()})
+    return {"role": message.role, "parts": parts}

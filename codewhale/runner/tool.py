@@ -1,0 +1,124 @@
+"""What the runner needs from a tool, and tools made from typed functions."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Generic, TypeVar, get_type_hints
+
+import anyio
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from codewhale.core.events import Emit
+from codewhale.core.messages import Image, Json, ToolResult, ToolSpec
+from codewhale.core.run import Entry, ToolStarted
+
+INTERRUPTED = (
+    "interrupted: this call was cut off and was not repeated. It may have taken effect; check first."
+)
+
+A = TypeVar("A")
+
+
+@dataclass
+class Call:
+    """One call, as its tool sees it."""
+
+    mark: ToolStarted
+    begun: bool  # the mark is saved, on this leg or an earlier one
+    limit: int  # the most bytes that a result may have
+    emit: Emit
+    record: Callable[[Entry], Awaitable[None]]
+
+    async def begin(self, intent: Json | None = None) -> None:
+        """Save that the call has started. No effect may come before this."""
+        if not self.begun or intent != self.mark.intent:
+            self.mark = self.mark.model_copy(update={"intent": intent})
+            await self.record(self.mark)
+            self.begun = True
+
+    def result(
+        self, content: str, *, is_error: bool = False, details: Json | None = None, image: Image | None = None
+    ) -> ToolResult:
+        call_id = self.mark.call_id
+        return ToolResult(call_id=call_id, content=content, is_error=is_error, details=details, image=image)
+
+
+class Arguments(BaseModel):
+    """A built-in tool's arguments. The docstring of a subclass is what the model reads."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Tool(ABC, Generic[A]):
+    name: str
+    arguments: type[BaseModel]
+    read_only = False  # so it may run beside its neighbours
+    repeatable = False  # running it again has no second effect
+    begins_itself = False  # it calls `begin`, once it is approved and knows its intent
+
+    @property
+    def spec(self) -> ToolSpec:
+        return _spec(self.name, self.arguments)
+
+    def parse(self, arguments: Json) -> Any:
+        """Raises pydantic's `ValidationError`. Models often send null for an argument that they omit."""
+        return self.arguments.model_validate(
+            {key: each for key, each in arguments.items() if each is not None}
+        )
+
+    @abstractmethod
+    async def run(self, call: Call, arguments: A) -> ToolResult: ...
+
+    async def settle(self, call: Call) -> ToolResult | None:
+        """The result of a call that an earlier leg started, or None if it is safe to run it now."""
+        return None if self.read_only or self.repeatable else call.result(INTERRUPTED, is_error=True)
+
+
+class FunctionTool(Tool[BaseModel]):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.name = function, function.__name__
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{self.name}() cannot be a tool: `{parameter}` cannot be passed by name.")
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Through an alias, since names such as `schema` and `_x` are not free on a model.
+            fields[f"f{place}"] = (hints.get(parameter.name, Any), Field(default, alias=parameter.name))
+        self.arguments = create_model(self.name, **fields)
+
+    @property
+    def spec(self) -> ToolSpec:
+        description = inspect.getdoc(self.function) or self.name
+        return ToolSpec(
+            name=self.name, description=description, parameters=self.arguments.model_json_schema()
+        )
+
+    def parse(self, arguments: Json) -> BaseModel:
+        return self.arguments.model_validate(arguments)
+
+    async def run(self, call: Call, arguments: BaseModel) -> ToolResult:
+        fields = self.arguments.model_fields
+        bound = partial(self.function, **{str(fields[name].alias): value for name, value in arguments})
+        value = bound() if inspect.iscoroutinefunction(bound) else await anyio.to_thread.run_sync(bound)
+        if inspect.isawaitable(value):
+            value = await value
+        text = value if isinstance(value, str) else pydantic_core.to_json(value, fallback=str).decode()
+        return call.result(text)
+
+
+@cache
+def _spec(name: str, arguments: type[BaseModel]) -> ToolSpec:
+    """Without titles, defaults and nulls: they cost tokens on every request, and some providers refuse them."""
+    schema = arguments.model_json_schema()
+    properties = {}
+    for key, field in schema["properties"].items():
+        field = {**field, **field.get("anyOf", [{}])[0]}
+        properties[key] = {
+            each: field[each] for each in ("type", "enum", "items", "description") if each in field
+        }
+    parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
+    return ToolSpec(name=name, description=" ".join(schema["description"].split()), parameters=parameters)
