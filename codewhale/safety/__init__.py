@@ -1,0 +1,1 @@
+"""Modes, rules, approvals and the sandbox."""

@@ -1,0 +1,191 @@
+"""`read`, `write` and `edit`."""
+
+import base64
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+import anyio
+from pydantic import Field
+
+from codewhale.core.changes import Change, digest
+from codewhale.core.errors import ToolError
+from codewhale.core.messages import Image, Json, ToolResult
+from codewhale.core.text import clip, count, nearest, size
+from codewhale.runner.tool import Arguments, Call
+from codewhale.tools import disk, editing
+from codewhale.tools.workbench import BenchTool
+
+DEFAULT_LINES = 2000
+MAX_LINE = 2000
+MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, which is Anthropic's limit
+_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+
+
+class ReadArguments(Arguments):
+    """Read a text file with line numbers, view an image, or list a folder."""
+
+    path: str
+    offset: int = Field(1, ge=0, description="First line")
+    limit: int = Field(DEFAULT_LINES, gt=0, description="How many lines")
+
+
+class Read(BenchTool[ReadArguments]):
+    name, arguments, read_only = "read", ReadArguments, True
+
+    async def run(self, call: Call, arguments: ReadArguments) -> ToolResult:
+        path = await self.gate.reading(call, arguments.path)
+        result = await anyio.to_thread.run_sync(self._read, call, path, arguments, abandon_on_cancel=True)
+        self.bench.recall(result)
+        return result
+
+    def _read(self, call: Call, path: Path, arguments: ReadArguments) -> ToolResult:
+        name = arguments.path
+        if path.is_dir():
+            entries = (each for each in sorted(path.iterdir()) if not self.gate.hidden(each))
+            return call.result(
+                "\n".join(each.name + "/" * each.is_dir() for each in entries) or "(empty folder)"
+            )
+        if not path.exists():
+            beside = [each.name for each in itertools.islice(path.parent.glob("*"), 2000)]
+            raise ToolError(f"There is no file {name}.{nearest(path.name, beside)}")
+        if not path.is_file():
+            raise ToolError(f"{name} is not a regular file.")
+        length, kind = path.stat().st_size, _IMAGES.get(path.suffix.lower())
+        if kind and 0 < length <= MAX_IMAGE_BYTES:
+            image = Image(media_type=f"image/{kind}", data=base64.b64encode(path.read_bytes()).decode())
+            return call.result(f"The image {name} ({length:,} bytes).", image=image)
+        # Before the text: should the file change in between, a later write is refused, not let through.
+        details = (
+            {"path": str(path), "seen": digest(path.read_bytes())}
+            if length <= disk.MAX_EDITED_BYTES
+            else None
+        )
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            if "\0" in file.read(8192):
+                what = "an image too large to show" if kind else "binary or UTF-16"
+                raise ToolError(f"{name} is {what} ({length:,} bytes), so it is not shown.")
+            file.seek(0)
+            return call.result(
+                _page(file, max(1, arguments.offset), arguments.limit, call.limit - 200), details=details
+            )
+
+
+def _page(file: TextIO, first: int, most: int, room: int) -> str:
+    shown: list[str] = []
+    number = 0
+    for number, line in enumerate(_lines(file), 1):
+        if number >= first:
+            room -= size(line) + 8
+            if shown and (len(shown) == most or room < 0):
+                return "\n".join([*shown, f"[The file goes on: read from offset {number}.]"])
+            shown.append(f"{number}\t{line}")
+    return "\n".join(shown) or (f"(The file has only {count(number, 'line')}.)" if number else "(empty file)")
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_LINE):
+        skipped, rest = 0, line
+        while rest and not rest.endswith("\n"):
+            skipped += len((rest := file.readline(1 << 20)).rstrip("\n"))
+        yield line.rstrip("\n") + (f"… [{skipped:,} more characters]" if skipped else "")
+
+
+class WriteArguments(Arguments):
+    """Create a file, or replace all of one."""
+
+    path: str
+    content: str
+
+
+class EditArguments(Arguments):
+    """Replace text in a file. old_string must match once, unless replace_all is set."""
+
+    path: str
+    old_string: str
+    new_string: str
+    replace_all: bool = False
+
+
+A = TypeVar("A", WriteArguments, EditArguments)
+
+
+class _Changer(BenchTool[A]):
+    """The mark holds the file's digest before and after, so the change lands exactly once."""
+
+    begins_itself = True
+
+    @abstractmethod
+    def change(self, path: Path, content: bytes | None, arguments: A) -> bytes: ...
+
+    async def run(self, call: Call, arguments: A) -> ToolResult:
+        path = self.gate.resolve(arguments.path, writing=True)
+        name = self.gate.show(path)
+
+        def plan() -> tuple[Change, bytes, str]:
+            before = disk.load(path)
+            after = self.change(path, before, arguments)
+            return Change.between(str(path), before, after), after, editing.diff(name, before, after)
+
+        if self.gate.asks_to_write(path):
+            _, _, preview = await anyio.to_thread.run_sync(plan)
+            await self.gate.writing(call, [path], f"{self.name} {name}", preview)
+        async with self.bench.shop.locked([path]):
+            self.gate.check_claims(path)  # much may have changed while the user thought
+            change, content, diff = await anyio.to_thread.run_sync(plan)
+            if change.before == change.after:
+                return call.result(f"{name} is already so; nothing changed.")
+            verb = "Changed" if change.before else "Created"
+            done = f"{verb} {name} ({editing.diff_counts(diff)})."
+            intent = {"path": str(path), "before": change.before, "after": change.after, "done": done}
+            with anyio.CancelScope(shield=True):
+                if intent != call.mark.intent:
+                    self.bench.on_change(change)
+                await call.begin(intent)
+                await anyio.to_thread.run_sync(disk.save, path, content, call.mark.key)
+        return self._done(call, intent, {"diff": clip(diff, editing.MAX_DIFF_BYTES)})
+
+    async def settle(self, call: Call) -> ToolResult | None:
+        if not (intent := call.mark.intent):
+            return await super().settle(call)
+        try:
+            now = digest(await anyio.to_thread.run_sync(disk.load, Path(intent["path"])))
+        except (OSError, ToolError):
+            now = "unreadable"
+        if now == intent["after"]:
+            return self._done(call, intent, {})
+        if now == intent["before"]:
+            return None
+        changed = (
+            "interrupted: the file has changed since, so it was left alone. This call may have taken effect."
+        )
+        return call.result(f"{changed} Read the file.", is_error=True)
+
+    def _done(self, call: Call, intent: Json, details: Json) -> ToolResult:
+        """After an edit the agent knows the file only if it knew it before."""
+        if self.name == "write" or self.bench.seen.get(intent["path"]) == intent["before"]:
+            details |= {"path": intent["path"], "seen": intent["after"]}
+        self.bench.recall(result := call.result(intent["done"], details=details))
+        return result
+
+
+class Write(_Changer[WriteArguments]):
+    name, arguments = "write", WriteArguments
+
+    def change(self, path: Path, content: bytes | None, arguments: WriteArguments) -> bytes:
+        if content is not None and self.bench.seen.get(str(path), digest(content)) != digest(content):
+            raise ToolError(f"{arguments.path} has changed since you read it. Read it again, or use edit.")
+        return editing.rewritten(content, arguments.content)
+
+
+class Edit(_Changer[EditArguments]):
+    name, arguments = "edit", EditArguments
+
+    def change(self, path: Path, content: bytes | None, arguments: EditArguments) -> bytes:
+        if content is None:
+            raise ToolError(f"There is no file {arguments.path}. To create it, use write.")
+        if b"\0" in content[:8192]:
+            raise ToolError(f"{arguments.path} is binary or UTF-16, so it cannot be edited.")
+        return editing.edited(content, arguments.old_string, arguments.new_string, arguments.replace_all)

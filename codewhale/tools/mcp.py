@@ -1,0 +1,227 @@
+"""MCP servers, each kept connected by a task of its own, and their tools."""
+
+import hashlib
+import logging
+import math
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO, cast
+
+import anyio
+from anyio.abc import TaskGroup
+
+from codewhale.config.loading import expand_variables
+from codewhale.config.paths import private_folder
+from codewhale.config.settings import McpServer
+from codewhale.core.errors import ToolError
+from codewhale.core.messages import Image, Json, ToolResult, ToolSpec
+from codewhale.core.text import count, one_line, to_json
+from codewhale.runner.tool import Call
+from codewhale.tools.processes import enrolled, saved_output
+from codewhale.tools.workbench import BenchTool, Workbench, Workshop
+
+if TYPE_CHECKING:
+    from mcp import Client
+    from mcp.types import CallToolResult
+
+MAX_TOOLS = 1000  # of one server
+
+
+class Server:
+    def __init__(
+        self, name: str, settings: McpServer, shop: Workshop, folder: Path, tell: Callable[[str], None]
+    ):
+        self.name, self.settings = name, settings
+        self.prefix = f"mcp__{_legal(name)}__"
+        self.tools: dict[
+            str, tuple[str, ToolSpec]
+        ] = {}  # by our name: the server's name for it, and its spec
+        self.settled = anyio.Event()  # the present attempt to connect is over
+        self._shop, self._folder, self._tell = shop, folder, tell
+        self._log = shop.output / f"mcp-{_legal(name)}.log"
+        self._client: Client | None = None
+        self._problem = ""
+        self._again = anyio.Event()
+
+    @property
+    def status(self) -> str:
+        if not self.settled.is_set():
+            return "connecting"
+        return f"connected, {count(len(self.tools), 'tool')}" if self._client else f"failed: {self._problem}"
+
+    async def serve(self) -> None:
+        await anyio.to_thread.run_sync(import_module, "mcp", abandon_on_cancel=True)
+        logging.getLogger("mcp").addHandler(logging.NullHandler())  # or it would write over the screen
+        while True:
+            again, settled = self._again, self.settled
+            try:
+                with anyio.fail_after(self.settings.connect_timeout) as deadline:
+                    async with self._connect() as client:
+                        await self._list_tools(client)
+                        deadline.deadline, self._client = math.inf, client
+                        settled.set()
+                        await again.wait()
+            except Exception as error:
+                said = saved_output(self._log).strip().splitlines()[-1:]
+                self._problem = self._shop.keys.redact(one_line(": ".join([_cause(error), *said]), 300))
+                if not settled.is_set():
+                    self._tell(f"The MCP server {self.name} failed: {self._problem}")
+            self._client = None
+            settled.set()
+            await again.wait()
+
+    def reconnect(self) -> None:
+        if self.settled.is_set():
+            self._again.set()
+            self._again, self.settled, self._client = anyio.Event(), anyio.Event(), None
+
+    async def connected(self) -> "Client":
+        if not self._client:
+            self.reconnect()
+        await self.settled.wait()
+        if not self._client:
+            raise ToolError(f"not run: the MCP server {self.name} {self.status}")
+        return self._client
+
+    @asynccontextmanager
+    async def _connect(self) -> "AsyncIterator[Client]":
+        import httpx2
+        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        settings = self.settings
+        async with AsyncExitStack() as stack:
+            stack.callback(self._shop.reaper.forget_ended)
+            if settings.url:
+                headers = {name: expand_variables(value) for name, value in settings.headers.items()}
+                http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+                transport = streamable_http_client(expand_variables(settings.url), http_client=http)
+            else:
+                private_folder(self._log.parent)
+                self._log.touch(mode=0o600)
+                self._log.write_bytes(b"")
+                argv = enrolled(
+                    [expand_variables(each) for each in (settings.command or "", *settings.args)], self._log
+                )
+                own = {name: expand_variables(value) for name, value in settings.env.items()}
+                environment = self._shop.keys.environment() | own
+                program = StdioServerParameters(
+                    command=argv[0], args=argv[1:], env=environment, cwd=self._folder
+                )
+                transport = stdio_client(program, errlog=cast(TextIO, self._shop.reaper.pipe))
+            yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
+
+    async def _list_tools(self, client: "Client") -> None:
+        tools, cursor = {}, None
+        while client.server_capabilities.tools:
+            page = await client.list_tools(cursor=cursor)
+            for tool in page.tools:
+                name = self.prefix + _legal(tool.name)
+                if len(name) > 64 or name in tools:  # the most that providers take
+                    name = f"{name[:55]}_{hashlib.sha256(tool.name.encode()).hexdigest()[:8]}"
+                schema = {"type": "object", "properties": {}, **tool.input_schema}
+                spec = ToolSpec(
+                    name=name, description=(tool.description or tool.name)[:2000], parameters=schema
+                )
+                tools[name] = (tool.name, spec)
+            if len(tools) > MAX_TOOLS:
+                raise ToolError(f"it lists more than {MAX_TOOLS} tools")
+            if not (cursor := page.next_cursor):
+                break
+        self.tools = tools
+
+
+class McpServers:
+    def __init__(self, servers: list[Server], patience: float | None = None) -> None:
+        """`patience` is how long after their start an agent still waits for them. None is to their deadlines."""
+        self.servers, self._patience = servers, patience
+        self._wait_until = math.inf
+
+    def start(self, tasks: TaskGroup) -> None:
+        self._wait_until = anyio.current_time() + (self._patience or math.inf)
+        for server in self.servers:
+            tasks.start_soon(server.serve)
+
+    async def settled(self) -> list[str]:
+        """The servers that are still connecting when patience runs out."""
+        with anyio.CancelScope(deadline=self._wait_until):
+            for server in self.servers:
+                await server.settled.wait()
+        return [server.name for server in self.servers if not server.settled.is_set()]
+
+    def specs(self) -> list[ToolSpec]:
+        return [spec for server in self.servers for _, spec in server.tools.values()]
+
+    def tool(self, name: str, bench: Workbench) -> "McpTool | None":
+        """A stored tool may be called before its server has connected, so a prefix is enough."""
+        fitting = [server for server in self.servers if name.startswith(server.prefix[:55])]
+        server = max(fitting, key=lambda each: (name in each.tools, len(each.prefix)), default=None)
+        return McpTool(bench, server, name) if server else None
+
+
+class McpTool(BenchTool[Json]):
+    begins_itself = True
+
+    def __init__(self, bench: Workbench, server: Server, name: str) -> None:
+        super().__init__(bench)
+        self.name, self._server = name, server
+
+    def parse(self, arguments: Json) -> Json:
+        return arguments
+
+    async def run(self, call: Call, arguments: Json) -> ToolResult:
+        await self.gate.calling(call, self.name, to_json(arguments))
+        server = self._server
+        client = await server.connected()
+        if self.name not in server.tools:
+            raise ToolError(f"not run: the MCP server {server.name} no longer has this tool.")
+        await call.begin()
+        try:
+            with anyio.fail_after(server.settings.timeout):
+                answer = await client.call_tool(server.tools[self.name][0], arguments)
+        except TimeoutError:
+            raise ToolError(
+                f"No answer in {server.settings.timeout:g} s. The call may have taken effect."
+            ) from None
+        except Exception as error:
+            from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+            if isinstance(error, MCPError) and not isinstance(
+                error, ConnectionClosedError | SessionNotFoundError
+            ):
+                raise ToolError(f"The MCP server {server.name} answered: {error}") from error
+            server.reconnect()
+            raise ToolError(
+                f"The connection broke ({_cause(error)}). The call may have taken effect."
+            ) from error
+        return self._result(call, answer)
+
+    def _result(self, call: Call, answer: "CallToolResult") -> ToolResult:
+        texts, image = [], None
+        blocks: list[Any] = answer.content
+        for block in blocks:
+            body = getattr(block, "resource", block)
+            if block.type == "image" and not image and len(block.data) <= 5_000_000:
+                image = Image(media_type=block.mime_type, data=block.data)
+            texts.append(
+                getattr(body, "text", None) or f"[{block.type} {getattr(body, 'uri', '')}".strip() + "]"
+            )
+        text = "\n".join(texts) or (to_json(answer.structured_content) if answer.structured_content else "")
+        return call.result(self.bench.shop.bounded(text, call.limit), is_error=answer.is_error, image=image)
+
+
+def _legal(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return (
+        "no answer before the deadline"
+        if isinstance(error, TimeoutError)
+        else str(error) or type(error).__name__
+    )

@@ -1,0 +1,250 @@
+"""Commands in process groups that die with us, and their output in bounded memory."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import anyio
+
+from codewhale.config.keys import REDACTED
+from codewhale.config.paths import private_folder
+from codewhale.core.text import without_escapes
+
+KEPT_BYTES = 64_000  # of the start, and as much of the end
+MAX_SPILL_BYTES = 20_000_000
+FLUSH_SECONDS = 0.25
+GRACE_SECONDS = 1
+
+# It reads the ids of process groups until the pipe closes, which even kill -9 does, and then ends them.
+# Each line makes it forget the groups that are gone, so that it never signals a reused id.
+_REAPER = """
+trap '' INT TERM HUP
+while read -r new; do
+  live=
+  for group in $groups $new; do kill -s 0 -- "-$group" && live="$live $group"; done
+  groups=$live
+done
+for group in $groups; do kill -s TERM -- "-$group"; done
+[ -z "$groups" ] || sleep 0.3
+for group in $groups; do kill -s KILL -- "-$group"; done
+"""
+
+
+class Reaper:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pipe(self) -> IO[bytes]:
+        """Give it as stderr to a command that `enrolled` has wrapped."""
+        if self._process is None or self._process.poll() is not None:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _REAPER],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+                env={"PATH": os.defpath},
+                start_new_session=True,
+            )
+            self._closer = weakref.finalize(self, self._process.communicate)
+        assert self._process.stdin
+        return self._process.stdin
+
+    def forget_ended(self) -> None:
+        if self._process and self._process.poll() is None:
+            with suppress(OSError, ValueError):
+                self.pipe.write(b"\n")
+
+    def close(self) -> None:
+        if self._process:
+            self._closer()
+
+
+def enrolled(argv: Sequence[str], errors: Path | None = None) -> list[str]:
+    """The command reports its own group before it does anything, so no instant is left uncovered."""
+    redirect = '2>>"$0"' if errors else "2>&1"
+    return ["/bin/sh", "-c", f'echo $$ >&2 && exec "$@" {redirect}', str(errors or "sh"), *argv]
+
+
+class Output:
+    """The start and the end in memory. A file, written on `flush`, has more, up to a cap."""
+
+    def __init__(self, file: Path, secrets: Sequence[str]) -> None:
+        self.file, self.total = file, 0
+        self._secrets = [secret.encode() for secret in secrets]
+        self._start, self._end, self._unsaved, self._held = b"", b"", bytearray(), b""
+        self._saved = 0
+
+    def add(self, data: bytes) -> None:
+        """Empty data ends the stream. Until then, what could be the start of a key is held back."""
+        data, ended = self._held + data, not data
+        for secret in self._secrets:
+            data = data.replace(secret, REDACTED.encode())
+        partial = (n for each in self._secrets for n in range(1, len(each)) if data.endswith(each[:n]))
+        cut = len(data) - (0 if ended else max(partial, default=0))
+        data, self._held = data[:cut], data[cut:]
+        self._unsaved += data[: max(0, MAX_SPILL_BYTES - self.total)]
+        self._start += data[: KEPT_BYTES - len(self._start)]
+        self._end = (self._end + data)[-KEPT_BYTES:]
+        self.total += len(data)
+        if len(self._unsaved) > 16 * KEPT_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        unsaved, self._unsaved = self._unsaved, bytearray()
+        over = self.total - MAX_SPILL_BYTES
+        end = b"\n[... past the cap, only the end is kept ...]\n" + self._end[-over:] if over > 0 else b""
+        with suppress(OSError):  # on a full disk the journal stops the agent, with a clear message
+            private_folder(self.file.parent)
+            with open(os.open(self.file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(self._saved)
+                file.write(unsaved + end)
+            self._saved += len(unsaved)
+
+    def text(self, since: int = 0) -> str:
+        """All from byte `since`, or as much of its start and end as is in memory."""
+        wanted = self.total - since
+        if wanted <= len(self._end):
+            return decode(self._end[len(self._end) - wanted :])
+        start = self._start[since:]
+        return decode(start + self._end[max(0, len(start) + len(self._end) - wanted) :])
+
+
+def decode(output: bytes) -> str:
+    return without_escapes(output.decode(errors="replace"))
+
+
+def saved_output(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(KEPT_BYTES)
+            stream.seek(max(len(start), file.stat().st_size - KEPT_BYTES))
+            return decode(start + stream.read())
+    except OSError:
+        return ""
+
+
+class Command:
+    def __init__(self, reaper: Reaper, line: str, output: Output) -> None:
+        self.line, self.output = line, output
+        self.on_output: Callable[[str], None] = lambda _: None
+        self.read_up_to = 0
+        self._reaper, self._loop = reaper, asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._gone = False
+
+    async def start(
+        self,
+        argv: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        stdin: int = subprocess.DEVNULL,
+    ) -> None:
+        pipe, their_end = os.pipe()
+        try:
+            with anyio.CancelScope(shield=True):
+                self._process = await asyncio.create_subprocess_exec(
+                    *enrolled(argv),
+                    stdin=stdin,
+                    stdout=their_end,
+                    stderr=self._reaper.pipe,
+                    cwd=folder,
+                    env=environment,
+                    start_new_session=True,
+                )
+        except BaseException:
+            os.close(pipe)
+            raise
+        finally:
+            os.close(their_end)
+        self._pipe: int | None = pipe
+        os.set_blocking(pipe, False)
+        self._loop.add_reader(pipe, self._read)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    @property
+    def alive(self) -> bool:
+        """Whether any process of its group is, which can outlast the command itself."""
+        if not self._gone and not self._signal(0):
+            self._gone = True
+            self._reaper.forget_ended()
+        return not self._gone
+
+    async def wait(self) -> int:
+        """Until the command exits, not until its pipe closes: something that it started may hold that."""
+        code = await self._process.wait()
+        self._drain()
+        return code
+
+    def watch(self) -> None:
+        """Notice when a group that nobody waits for ends, before its id can be reused."""
+        if self.alive:
+            self._loop.call_later(2, self.watch)
+
+    async def stop(self) -> None:
+        with anyio.CancelScope(shield=True):
+            if self.alive:
+                self._signal(signal.SIGTERM)
+                with anyio.move_on_after(GRACE_SECONDS):
+                    await self._process.wait()
+                self._signal(signal.SIGKILL)
+                self._gone = True
+            with anyio.move_on_after(GRACE_SECONDS):  # a process in a dead disk's grip never ends
+                await self.wait()
+            self._close()
+            self._reaper.forget_ended()
+
+    def _signal(self, number: int) -> bool:
+        try:
+            os.killpg(self._process.pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def _drain(self) -> None:
+        for _ in range(32):  # more than a pipe holds
+            if not self._read():
+                return
+
+    def _read(self) -> bool:
+        if self._pipe is None:
+            return False
+        try:
+            data = os.read(self._pipe, 1 << 18)
+        except BlockingIOError:
+            return False
+        if data:
+            self.output.add(data)
+            self._timer = self._timer or self._loop.call_later(FLUSH_SECONDS, self._flush)
+        else:
+            self._close()
+        return bool(data)
+
+    def _flush(self) -> None:
+        self._timer = None
+        self.output.flush()
+        self.on_output(self.output.text(max(0, self.output.total - 4000)))
+
+    def finish(self) -> None:
+        """Its result is in hand, so a short command never touches the disk."""
+        self.on_output = lambda _: None
+        if self._timer and self._pipe is None:
+            self._timer.cancel()
+
+    def _close(self) -> None:
+        if self._pipe is not None:
+            self._loop.remove_reader(self._pipe)
+            os.close(self._pipe)
+            self._pipe = None
+            self.output.add(b"")

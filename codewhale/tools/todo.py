@@ -1,0 +1,44 @@
+"""`todo`: an agent's own plan, which the user sees and compaction keeps."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from codewhale.core.messages import Json, Str, ToolResult, ToolSpec
+from codewhale.runner.tool import Arguments, Call
+from codewhale.tools.workbench import BenchTool
+
+_BOXES = {"pending": "☐", "doing": "▸", "done": "✓"}
+
+
+class TodoItem(BaseModel, defer_build=True):
+    text: Str = Field(max_length=300)
+    status: Literal["pending", "doing", "done"] = "pending"
+
+
+class TodoArguments(Arguments):
+    items: list[TodoItem] = Field(max_length=100)
+
+
+class Todo(BenchTool[TodoArguments]):
+    name, arguments, repeatable = "todo", TodoArguments, True
+
+    @property
+    def spec(self) -> ToolSpec:
+        """Spelled out, since not every provider follows a `$ref`."""
+        fields = {"text": {"type": "string"}, "status": {"type": "string", "enum": list(_BOXES)}}
+        items = {"type": "array", "items": {"type": "object", "properties": fields, "required": list(fields)}}
+        return ToolSpec(
+            name=self.name,
+            description="Replace your todo list, which the user sees. For work of several steps.",
+            parameters={"type": "object", "properties": {"items": items}, "required": ["items"]},
+        )
+
+    async def run(self, call: Call, arguments: TodoArguments) -> ToolResult:
+        todos = self.bench.todos = [item.model_dump() for item in arguments.items]
+        done = sum(item["status"] == "done" for item in todos)
+        return call.result(f"{done} of {len(todos)} done.", details={"todos": todos})
+
+
+def describe_todos(todos: list[Json]) -> list[str]:
+    return [f"{_BOXES[item['status']]} {item['text']}" for item in todos]

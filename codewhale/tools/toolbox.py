@@ -1,0 +1,41 @@
+"""The built-in tools, as a set."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from codewhale.config.loading import load_config
+from codewhale.core.errors import UsageError
+from codewhale.core.records import MODES, Mode
+from codewhale.providers.registry import Providers
+from codewhale.runner.tool import Tool
+from codewhale.safety.approvals import Approvals
+from codewhale.safety.gate import Gate, Policy
+from codewhale.safety.rules import Rules
+from codewhale.tools.fetch import Fetch
+from codewhale.tools.files import Edit, Read, Write
+from codewhale.tools.search import Glob, Grep
+from codewhale.tools.shell import Job, Shell
+from codewhale.tools.todo import Todo
+from codewhale.tools.workbench import Workbench, Workshop
+
+
+def built_in_tools(bench: Workbench) -> list[Tool[Any]]:
+    kinds = (Read, Write, Edit, Shell, Job, Grep, Glob, Todo, Fetch)
+    return [kind(bench) for kind in kinds]
+
+
+def coding_tools(folder: str | os.PathLike[str] = ".", mode: Mode = "edit") -> list[Tool[Any]]:
+    """The tools for an `Agent` that works in `folder`, under its settings. What would ask is denied."""
+    workspace = Path(folder).resolve()
+    if mode not in MODES:
+        raise UsageError(f"{mode!r} is not a mode: use {', '.join(MODES)}.")
+    if not workspace.is_dir():
+        raise UsageError(f"{workspace} is not a folder.")
+    config = load_config(workspace)
+    shop = Workshop(Providers(config.settings).keys)
+    policy = Policy(
+        mode, Rules(config.settings.permissions), Approvals(), config.settings.sandbox, [shop.output]
+    )
+    gate = Gate(policy, workspace, config.root, workspace)
+    return [tool for tool in built_in_tools(Workbench(shop, gate)) if not gate.refusal(tool.name)]
