@@ -1,0 +1,3 @@
+from codewhale.cli import main
+
+main()

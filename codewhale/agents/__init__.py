@@ -1,0 +1,1 @@
+"""The tree of agents: starting, stopping and resuming them."""

@@ -1,0 +1,86 @@
+"""What agents are told about each other, and about their own past."""
+
+from collections.abc import Sequence
+
+from codewhale.core.checkpoint import checkpoint_id
+from codewhale.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from codewhale.core.records import AgentRecord, Mail
+from codewhale.core.text import clip, count, one_line, size
+from codewhale.core.tree import Tree
+from codewhale.runner.compaction import newest_as_text
+from codewhale.store.journal import Row
+
+RESUMED = "[RESUMED SESSION"
+NOTICE = "[Notice, not from the user] "
+_QUIET = ("user", "agent", "shutdown", "crash")  # whoever would be woken has nothing to add
+
+
+def notice_of(record: AgentRecord, parent: AgentRecord) -> Mail:
+    text = f"{NOTICE}{record.label} {record.status} after {count(record.steps, 'step')}"
+    text += f": {record.reason.rstrip('.')}." if record.reason else "."
+    if record.forked_from:
+        text += f" The user forked it from {record.forked_from}."
+    if record.status == "interrupted":
+        text += " Resume it only if the user asks." if record.cause == "user" else " A followup resumes it."
+    if record.result:
+        text += f"\n\n{'' if record.status == 'completed' else 'Its last words: '}{record.result}"
+    return Mail(
+        lineage=parent.lineage, source="notice", text=text, about=record.id, wakes=record.cause not in _QUIET
+    )
+
+
+def resume_header(tree: Tree, record: AgentRecord, rows: Sequence[Row]) -> str:
+    """`record` is the successor or fork, and `rows` the history that it starts from."""
+    old = tree.records[record.resumed_from or record.forked_from or ""]
+    if record.forked_from and not record.resumed_from:
+        old = old.model_copy(update={"steps": record.first_step})
+        why = "You are a fork from this point. Files were not rolled back, and may hold later changes."
+    elif old.status == "completed":
+        why = "You had completed."
+    else:
+        why = f"You were interrupted: {(old.reason or 'no reason was saved').rstrip('.')}. Finished steps stand."
+    return f"{RESUMED} — checkpoint {checkpoint_id(old, rows[-1].at_ms if rows else 0)}]\n{why}"
+
+
+def resume_message(header: str, texts: list[str]) -> UserMessage:
+    if not texts:
+        return UserMessage(text=f"{header} Carry on.", source="system")
+    return UserMessage(text="\n\n".join([header, *texts]), source="resume")
+
+
+def tail_message(
+    record: AgentRecord, rows: Sequence[Row], header: str, texts: list[str], room: int
+) -> UserMessage:
+    """From the lineage's own rows, so that a tail never holds an earlier tail."""
+    prompt = clip(record.brief.assignment, room)
+    messages: list[Message] = [row.entry for row in rows if isinstance(row.entry, Message)]
+    if messages and isinstance(messages[0], UserMessage) and messages[0].text == record.brief.assignment:
+        del messages[0]
+    room = max(1000, room - size(prompt) // 2)
+    newest = newest_as_text(messages, room, each=room // 4)
+    omitted = f" ({record.omitted_messages} older ones were not saved)" if record.omitted_messages else ""
+    sections = [prompt, header, f"Your newest messages{omitted}:\n{newest}", *(texts or ["Carry on."])]
+    return UserMessage(text="\n\n".join(filter(None, sections)), source="summary")
+
+
+def last_words(messages: Sequence[Message]) -> str | None:
+    """Never a final answer: that is heard once, when its agent completes."""
+    for message in reversed(messages[-40:]):
+        if isinstance(message, AssistantMessage) and message.tool_calls and message.text.strip():
+            return clip(message.text.strip(), 1000)
+        if not isinstance(message, ToolResult | AssistantMessage):
+            break
+    return None
+
+
+def status_line(record: AgentRecord) -> str:
+    reason = f" ({one_line(record.reason, 200)})" if record.reason else ""
+    return f"{record.label}: {record.brief.role}, {record.status}{reason}, {count(record.steps, 'step')}"
+
+
+def roster(records: list[AgentRecord], room: int) -> str:
+    """As much about each as fits, and every id before all else."""
+    for line in (status_line, lambda record: f"{record.label} {record.status}", lambda record: record.id):
+        if size(text := "\n".join(map(line, records))) <= room:
+            break
+    return clip(text, room, "the agent tool's list action takes an agent_id")

@@ -1,0 +1,47 @@
+"""Roles: what a child is told, and the most that it may do."""
+
+from dataclasses import dataclass, field
+
+from codewhale.config.extensions import Definition
+from codewhale.core.errors import UsageError
+from codewhale.core.records import Posture
+from codewhale.core.text import nearest
+
+_READER = Posture(read_only=True, shell="read_only")
+
+
+@dataclass(frozen=True)
+class Role:
+    prompt: str = ""
+    posture: Posture = field(default_factory=Posture)
+    tools: tuple[str, ...] | None = None
+    model: str | None = None
+
+
+ROLES = {
+    "worker": Role(),
+    "builder": Role("Make the change, and check that it works."),
+    "verifier": Role(
+        "Run the checks and report what they show. Change no file.", Posture(denied_tools=("edit", "write"))
+    ),
+    "scout": Role("Find what is asked for, and report it with paths and line numbers.", _READER),
+    "planner": Role("Study the code, and report a plan of concrete steps.", _READER),
+    "reviewer": Role("Review the work. Report real faults, the worst first, with paths and lines.", _READER),
+    "consultant": Role("Read what you need, and give your advice.", Posture(read_only=True, shell="none")),
+    "custom": Role(),
+}
+
+
+def find_role(name: str, custom: dict[str, Definition]) -> Role:
+    """A file of a built-in role's name rewords it, and keeps its limits."""
+    if definition := custom.get(name):
+        posture = ROLES.get(name, Role()).posture.meet(Posture(denied_tools=definition.disallowed_tools))
+        # Other agents' files say `sonnet` or `inherit`, which name no provider.
+        model = definition.model if "/" in (definition.model or "") else None
+        return Role(definition.body, posture, definition.tools, model)
+    if name not in ROLES:
+        known = [*ROLES, *custom]
+        raise UsageError(
+            f"There is no role {name!r}.{nearest(name, known)} The roles are {', '.join(known)}."
+        )
+    return ROLES[name]

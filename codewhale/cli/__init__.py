@@ -1,0 +1,13 @@
+"""Arguments and headless output. Nothing heavy is loaded until a command needs it."""
+
+import gc
+import sys
+
+
+def main() -> None:
+    # httpx would import its own command line, with rich and pygments, on every start.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    gc.set_threshold(50_000)  # by default, a tenth of the start goes to collecting while modules load
+    from codewhale.cli.commands import run
+
+    run()

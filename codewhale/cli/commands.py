@@ -1,0 +1,248 @@
+"""The commands and their arguments."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from codewhale import __version__
+from codewhale.core.errors import CodewhaleError, UsageError
+from codewhale.core.text import printable
+
+if TYPE_CHECKING:
+    from codewhale.session.session import Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_EXAMPLES = """\b
+Examples:
+  codewhale                               open the terminal UI
+  codewhale tour                          try it with no key
+  codewhale exec --mode edit "fix the failing test"
+  git diff | codewhale exec "review this"
+  codewhale agents                        the latest session's children
+  codewhale followup fixer "also check the tests"
+  codewhale exec --continue               carry on after a crash
+"""
+
+
+class _Commands(click.Group):
+    """Anything that is not a command is for the terminal UI."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = (*self.commands, "--help", "-h", "--version")
+        if not ctx.resilient_parsing and (not args or args[0] not in own):
+            args = ["tui", *args]
+        return super().parse_args(ctx, args)
+
+
+def _options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _agent_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    from codewhale.cli.reports import agent_names
+
+    return [name for name in agent_names(ctx.params.get("session")) if name.startswith(typed)]
+
+
+_model = click.option("--model", metavar="PROVIDER/NAME", help="The model, such as anthropic/NAME.")
+_mode = click.option(
+    "--mode",
+    type=click.Choice(["plan", "ask", "edit", "full"], case_sensitive=False),
+    help="What needs approval.",
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_session = click.option("--session", metavar="ID", help="This session, not the folder's latest.")
+_agent = click.argument("agent", shell_complete=_agent_names)
+_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_opening = _options(
+    click.argument("prompt", required=False),
+    _model,
+    _mode,
+    click.option(
+        "--effort", type=click.Choice(_EFFORTS, case_sensitive=False), help="How hard the model reasons."
+    ),
+    click.option("--continue", "-c", "latest", is_flag=True, help="Open this folder's latest session."),
+    click.option("--resume", metavar="SESSION", help="Open that session."),
+)
+
+
+def _session_options(latest: bool, resume: str | None, **chosen: Any) -> "Options":
+    from codewhale.session.session import Options
+    from codewhale.store.sessions import find_session
+
+    if latest and resume:
+        raise UsageError("Give --continue or --resume, not both.")
+    return Options(Path.cwd(), find_session(Path.cwd(), resume) if latest or resume else None, **chosen)
+
+
+@click.group(cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="codewhale %(version)s")
+def codewhale() -> None:
+    """A coding agent that never loses an agent's work.
+
+    With no command, `codewhale [PROMPT]` opens the terminal UI and takes the options of `tui`.
+    """
+
+
+@codewhale.command()
+@_opening
+def tui(prompt: str | None, **opening: Any) -> None:
+    """Open the terminal UI (the default)."""
+    _need_terminal()
+    from codewhale.tui.launch import launch
+
+    sys.exit(launch(_session_options(interactive=True, **opening), prompt))
+
+
+@codewhale.command("exec")
+@_opening
+@_json
+def exec_(prompt: str | None, as_json: bool, **opening: Any) -> None:
+    """Work without the UI, until the root is idle and no child is live.
+
+    The answer goes to stdout and progress to stderr. Piped input is the prompt, or is added to it. What would
+    ask for approval is denied. With --continue and no prompt, all that a crash or signal cut off carries on.
+
+    Exit codes: 0 done, 1 failed, 2 bad input, 3 an agent was interrupted and can be resumed, 128+n a signal.
+    """
+    from codewhale.cli import headless
+
+    sys.exit(headless.execute(_session_options(**opening), prompt, as_json))
+
+
+@codewhale.command()
+@_options(_agent, click.argument("text", default=""), _model, _mode, _session, _json)
+@click.option("--tail", is_flag=True, help="Send only the newest part of its history.")
+def followup(
+    agent: str, text: str, model: str | None, mode: str | None, session: str | None, as_json: bool, tail: bool
+) -> None:
+    """Resume a child from its checkpoint, and print its result.
+
+    AGENT is a name, any id of its lineage, or a unique prefix. If another process has the session open, the
+    text is queued for that one.
+    """
+    from codewhale.cli import headless
+
+    options = _session_options(not session, session, mode=mode, children_only=True)
+    sys.exit(headless.followup(options, agent, text, tail, model, as_json))
+
+
+@codewhale.command()
+@_options(_session, _json)
+def agents(session: str | None, as_json: bool) -> None:
+    """Show the latest session's children as a tree."""
+    from codewhale.cli import reports
+
+    reports.agents(session, as_json)
+
+
+@codewhale.command()
+@_options(_agent, _session)
+def checkpoint(agent: str, session: str | None) -> None:
+    """Print an agent's checkpoint, in the Rust CodeWhale's format."""
+    from codewhale.cli import reports
+
+    reports.checkpoint(session, agent)
+
+
+@codewhale.command("import")
+@_options(click.argument("file", type=click.Path(path_type=Path)), _model)
+def import_(file: Path, model: str | None) -> None:
+    """Read the Rust CodeWhale's state file, or a checkpoint, into a new session."""
+    from codewhale.cli import headless
+
+    headless.import_(_session_options(False, None, model=model), file)
+
+
+@codewhale.command()
+@_json
+@click.option(
+    "--prune", "days", type=click.FloatRange(0), metavar="DAYS", help="Delete those unused for so long."
+)
+@click.option("--force", is_flag=True, help="With --prune: even those with interrupted children.")
+def sessions(as_json: bool, days: float | None, force: bool) -> None:
+    """List this folder's sessions, or delete old ones."""
+    from codewhale.cli import reports
+
+    if days is None:
+        reports.sessions(as_json)
+    else:
+        reports.prune_sessions(days, force)
+
+
+@codewhale.command()
+@_model
+def doctor(model: str | None) -> None:
+    """Check the settings, keys, provider, sandbox and store."""
+    from codewhale.cli import reports
+
+    sys.exit(reports.doctor(model))
+
+
+@codewhale.command()
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def trust(yes: bool) -> None:
+    """Accept this project's own settings: its mode, allow rules, providers, hooks and MCP servers."""
+    from codewhale.config.loading import load_config
+
+    config = load_config(Path.cwd())
+    if not config.untrusted:
+        click.echo("This project has no settings that wait for trust.")
+        return
+    click.echo(printable(config.describe_untrusted()))
+    if yes or click.confirm("Trust these? They can run commands as you", abort=True):
+        config.trust()
+        click.echo("Trusted, until they change.")
+
+
+@codewhale.command()
+def tour() -> None:
+    """A guided tour with a scripted model: no key, no network."""
+    _need_terminal()
+    from codewhale.tui.launch import launch
+
+    sys.exit(launch(None, None))
+
+
+@codewhale.command()
+@_options(_model, _mode)
+def acp(**chosen: Any) -> None:
+    """Serve an editor over the Agent Client Protocol, on stdin and stdout."""
+    from codewhale.acp.server import serve
+
+    serve(_session_options(False, None, interactive=True, **chosen))
+
+
+@codewhale.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the completion script. For bash: eval "$(codewhale completion bash)"."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(codewhale, {}, "codewhale", "_CODEWHALE_COMPLETE", f"{shell}_source")
+
+
+def _need_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("The UI needs a terminal. In a script or a pipe, use `codewhale exec`.")
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        codewhale(prog_name="codewhale")
+    except (CodewhaleError, OSError) as error:
+        click.echo(f"codewhale: {printable(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        sys.stdout.flush()

@@ -1,0 +1,1 @@
+"""The one door for every front end: commands in, events out."""

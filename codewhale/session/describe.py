@@ -1,0 +1,53 @@
+"""Calls and agents in a line of words, the same on every front end."""
+
+from codewhale.core.messages import ToolCall
+from codewhale.core.records import SIGNS, AgentRecord
+from codewhale.core.text import count, one_line
+from codewhale.core.tree import Tree
+
+_SUBJECTS = ("action", "name", "agent_id", "job_id", "pattern", "path", "url")
+
+
+def describe_call(call: ToolCall, length: int = 100) -> str:
+    arguments = call.parsed() or {}
+    if call.name == "shell":
+        return one_line(f"$ {arguments.get('command', '')}", length)
+    words = [str(arguments[key]) for key in _SUBJECTS if arguments.get(key)]
+    if call.name.startswith("mcp__") and not words:
+        words = [call.arguments]
+    return one_line(" ".join([call.name, *words]), length)
+
+
+def describe_fork(record: AgentRecord) -> str:
+    return (
+        f"⑂ from {record.forked_from.removeprefix('agent_')} at step {record.first_step}"
+        if record.forked_from
+        else ""
+    )
+
+
+def describe_tree(tree: Tree) -> list[str]:
+    lines = []
+    for record, stem, under in tree.outline():
+        who = "" if record.resumed_from else f"{record.name}  {record.brief.role}  "
+        facts = [record.status, count(record.steps, "step"), record.usage.describe(), describe_fork(record)]
+        lines.append(f"{stem}{SIGNS[record.status]} {who}{record.id}  {' · '.join(filter(None, facts))}")
+        if record.reason:
+            lines.append(f"{under}  {one_line(record.reason, 300)}")
+    return lines
+
+
+def describe_costs(tree: Tree) -> list[str]:
+    lines = [
+        f"Session: {tree.usage(tree.root, with_descendants=True).describe()}",
+        f"root: {tree.usage(tree.root).describe()}",
+    ]
+    for record, stem, _ in tree.outline():
+        if not record.resumed_from:
+            below = (
+                f" (with its children: {tree.usage(record, True).describe()})"
+                if tree.children(record)
+                else ""
+            )
+            lines.append(f"{stem}{record.name}: {tree.usage(record).describe()}{below}")
+    return lines

@@ -1,0 +1,91 @@
+"""Checks of everything that a session depends on."""
+
+import shutil
+import subprocess
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from codewhale.config.extensions import load_extensions
+from codewhale.config.loading import Config, flatten, load_config
+from codewhale.config.paths import config_file, data_folder
+from codewhale.core.errors import CodewhaleError, StoreError
+from codewhale.core.text import count, short_number
+from codewhale.providers.registry import Providers
+from codewhale.safety import sandbox
+from codewhale.session.saved import look_at
+from codewhale.session.session import NoModelError
+from codewhale.store.sessions import sessions_of
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    text: str
+    verdict: Literal["ok", "note", "problem"] = "ok"
+
+
+async def examine(workspace: Path, model: str | None) -> AsyncIterator[Finding]:
+    try:
+        config = load_config(workspace)
+        providers = Providers(config.settings)
+        for finding in _settings(config, providers):
+            yield finding
+        yield await _provider(providers, model or config.settings.model)
+    except CodewhaleError as error:
+        yield Finding("settings", str(error), "problem")
+    kind = sandbox.available()
+    yield Finding("sandbox", kind or "none, so edit mode asks before each command", "ok" if kind else "note")
+    for program, without in (("git", "no worktrees"), ("rg", "search is slower")):
+        if shutil.which(program):
+            yield Finding(program, subprocess.check_output([program, "--version"], text=True).splitlines()[0])
+        else:
+            yield Finding(program, f"not found: {without}", "note")
+    for finding in _store(workspace):
+        yield finding
+
+
+def _settings(config: Config, providers: Providers) -> list[Finding]:
+    findings = [Finding("settings", f"{config_file()}{'' if config_file().exists() else ' (not there)'}")]
+    for key, value in flatten(config.settings.model_dump(exclude_none=True)):
+        if value != [] and (key in config.sources or not key.startswith("mcp.")):
+            shown = (
+                "(not shown)" if ".env." in key or ".headers." in key else providers.keys.redact(repr(value))
+            )
+            findings.append(Finding("settings", f"{key} = {shown}  ({config.sources.get(key, 'default')})"))
+    notes = [config.trust_notice, *load_extensions(config.root, config.folder).problems]
+    findings += [Finding("settings", note, "note") for note in notes if note]
+    present = [f"{env} ({name})" for name in providers.names if (env := providers.key_env(name))]
+    return [*findings, Finding("keys", ", ".join(present) or "none found", "ok" if present else "note")]
+
+
+async def _provider(providers: Providers, model: str | None) -> Finding:
+    try:
+        if not model:
+            raise NoModelError
+        limits = await providers.model(model).limits()
+        name, _, own_name = model.partition("/")
+        listed = await providers.endpoint(name).list_models()
+    except CodewhaleError as error:
+        return Finding("provider", str(error), "problem")
+    text = f"{name} answers, with {count(len(listed), 'model')}. {model} has a window of {limits.window:,} tokens."
+    unlisted = "" if own_name in listed or len(listed) == 1 else f"{own_name} is not on its list."
+    caveat = " ".join(filter(None, [unlisted, providers.preset(name).warning]))
+    return Finding("provider", f"{text} {caveat}".strip(), "note" if caveat else "ok")
+
+
+def _store(workspace: Path) -> list[Finding]:
+    sessions, problems = sessions_of(workspace), []
+    for folder in sessions:
+        try:
+            with look_at(folder) as saved:
+                for members in saved.tree.members.values():
+                    saved.journal.history(members[-1].id)
+                faults = [fault for (fault,) in saved.journal.query("PRAGMA quick_check(3)") if fault != "ok"]
+                problems += [*saved.journal.damage, *(f"{folder.database}: {fault}" for fault in faults)]
+        except StoreError as error:
+            problems.append(str(error))
+    size = short_number(sum(folder.size() for folder in sessions))
+    summary = Finding("store", f"{data_folder()}: {count(len(sessions), 'session')} of this folder, {size}B")
+    return [summary, *(Finding("store", problem, "problem") for problem in problems)]

@@ -1,0 +1,149 @@
+"""The Rust CodeWhale's state file, or one checkpoint, as a new session."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from codewhale.agents.briefing import tidy_name
+from codewhale.agents.roles import ROLES
+from codewhale.agents.team import Team
+from codewhale.config.files import read_json, validate
+from codewhale.config.settings import TOOLS
+from codewhale.core.checkpoint import Checkpoint, SavedAgent
+from codewhale.core.errors import UsageError
+from codewhale.core.messages import Json, UserMessage
+from codewhale.core.records import AgentRecord, Brief, Ending
+from codewhale.store import journal
+from codewhale.store.database import Statement
+
+MAX_IMPORT_BYTES = 200_000_000
+
+_OLD_ROLES = {
+    "worker": "general general-purpose general_purpose default",
+    "scout": "explore exploration explorer",
+    "planner": "plan planning awaiter",
+    "reviewer": "review code-review code_review",
+    "builder": "implementer implement implementation",
+    "verifier": "verify verification validator tester",
+    "consultant": "oracle advisor",
+}
+_ENDINGS = {
+    "Running": Ending("interrupted", reason="Interrupted by process restart"),
+    "BudgetExhausted": Ending("interrupted", reason="its budget was spent"),
+    "Completed": Ending("completed"),
+    "Cancelled": Ending("cancelled"),
+}
+
+
+async def import_file(team: Team, path: Path) -> list[AgentRecord]:
+    """A bad record is named in a notice, and skipped."""
+    if not path.exists():
+        raise UsageError(f"There is no file {path}.")
+    data = team.shop.keys.redact_all(read_json(path, MAX_IMPORT_BYTES))
+    statements: list[Statement] = [journal.set_meta("title", f"Imported from {path.name}")]
+    records = []
+    for place, raw in enumerate(_raw_agents(data, path)):
+        where = f"record {place + 1} ({raw.get('id') if isinstance(raw, dict) else 'not an object'})"
+        try:
+            record, rows = _convert(team, validate(SavedAgent, raw, where), data, where)
+        except UsageError as error:
+            team.tell(f"Skipped {error}")
+            continue
+        team.tree.add(record)
+        records.append(record)
+        statements += [journal.add_agent(record), *rows]
+    if not records:
+        raise UsageError(f"{path} holds no agent that can be imported.")
+    await team.journal.commit(*statements, journal.set_meta("turn", team.next_turn()))
+    team.folder.mark_used()
+    return records
+
+
+def _raw_agents(data: Json, path: Path) -> list[Any]:
+    if "checkpoint_id" in data:
+        checkpoint = validate(Checkpoint, data, path)
+        first = next(iter(checkpoint.repaired()), None)
+        whole = isinstance(first, UserMessage) and not checkpoint.omitted_messages
+        prompt = (
+            first.text if whole and isinstance(first, UserMessage) else "(The original prompt was not saved.)"
+        )
+        status = (
+            "Completed" if checkpoint.reason.lower() == "completed" else {"Interrupted": checkpoint.reason}
+        )
+        agent = {"id": checkpoint.agent_id, "agent_type": "worker", "prompt": prompt, "status": status}
+        return [agent | {"steps_taken": checkpoint.steps_taken, "checkpoint": data}]
+    if not isinstance(data.get("agents"), list):
+        raise UsageError(
+            f"{path} is neither a state file (with `agents`) nor a checkpoint (with `checkpoint_id`)."
+        )
+    if (version := data.get("schema_version")) != 1:
+        raise UsageError(f"{path} has schema_version {version}, and only 1 can be read.")
+    return list(data["agents"])
+
+
+def _convert(team: Team, agent: SavedAgent, data: Json, where: str) -> tuple[AgentRecord, list[Statement]]:
+    root, checkpoint, kind = team.tree.root, agent.checkpoint, agent.agent_type.lower()
+    role = next((name for name, old in _OLD_ROLES.items() if kind in old.split()), kind)
+    if role not in ROLES:
+        raise UsageError(f"{where}: there is no role {agent.agent_type!r}.")
+    if agent.id in team.tree.records:
+        raise UsageError(f"{where}: its id is taken by an earlier record.")
+    provider, slash, _ = agent.model.partition("/")
+    claim = _claim(data, agent.id, team.config.root, where)
+    brief = Brief(
+        role=role,
+        assignment=agent.prompt,
+        model=agent.model if slash and provider in team.providers.usable() else root.brief.model,
+        allowed_tools=tuple(map(_tool, agent.allowed_tools)) or None,
+        posture=ROLES[role].posture.under(team.policy.mode),
+        workspace=root.brief.workspace,
+        claim=claim,
+        claim_holder=agent.id if claim else None,
+        depth=1,
+    )
+    messages = checkpoint.repaired() if checkpoint else []
+    omitted, at_ms = (checkpoint.omitted_messages, checkpoint.created_at_ms) if checkpoint else (0, 0)
+    record = AgentRecord(
+        id=agent.id,
+        name=team.tree.free_name(tidy_name(agent.session_name or "") or agent.id),
+        lineage=agent.id,
+        parent_id=root.id,
+        brief=brief,
+        tail=omitted > 0,
+        omitted_messages=omitted,
+        has_checkpoint=bool(checkpoint and checkpoint.continuable and messages),
+        steps=checkpoint.steps_taken if checkpoint else agent.steps_taken,
+        created_at=at_ms / 1000,
+    )
+    if isinstance(agent.status, str):
+        record.end(_ENDINGS[agent.status])
+    else:
+        record.end(
+            Ending(
+                "failed" if "Failed" in agent.status else "interrupted", None, " ".join(agent.status.values())
+            )
+        )
+    record.result = agent.result
+    has_prompt = messages and isinstance(messages[0], UserMessage) and agent.prompt in messages[0].text
+    if messages and not omitted and not has_prompt and agent.prompt.strip():
+        messages.insert(0, UserMessage(text=agent.prompt, source="parent"))
+    return record, [journal.append(agent.id, message, at_ms) for message in messages]
+
+
+def _tool(name: str) -> str:
+    """Ours for a name such as `read_file`. One that we do not know allows nothing."""
+    return next((word for word in re.split("[_-]", name.lower()) if word in TOOLS), "none")
+
+
+def _claim(data: Json, owner: str, root: Path, where: str) -> tuple[str, ...]:
+    try:
+        claims = [each["claim"] for each in (data.get("coordination") or {}).get("write_claims", [])]
+        own = [claim for claim in claims if claim["owner"] == owner]
+        paths = [
+            (root / name).resolve() for claim in own for name in (*claim["roots"], *claim["exact_files"])
+        ]
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise UsageError(f"{where}: the write claims cannot be read ({error!r}).") from error
+    if not all(path.is_relative_to(root) for path in paths):
+        raise UsageError(f"{where}: it claims a path outside this repository.")
+    return tuple(map(str, paths))

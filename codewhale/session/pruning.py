@@ -1,0 +1,30 @@
+"""Deleting old sessions without losing work."""
+
+import os
+
+from codewhale.agents.worktrees import Worktrees
+from codewhale.core.text import count
+from codewhale.session.saved import Summary, look_at
+from codewhale.store.ownership import Ownership
+
+
+def prune(summary: Summary, even_resumable: bool) -> str | None:
+    """Why the session was kept, if it was."""
+    if not summary.readable:
+        return "it cannot be read"
+    if summary.resumable and not even_resumable:
+        return f"it has {count(summary.resumable, 'interrupted child', 'interrupted children')}; --force deletes it"
+    ownership, worktrees = Ownership(summary.folder.path), Worktrees(dict(os.environ))
+    if not ownership.acquire():
+        return f"it is open in process {ownership.owner()}"
+    try:
+        with look_at(summary.folder) as saved:
+            own = {each.brief.worktree: None for each in saved.tree.records.values() if each.brief.worktree}
+        if unmerged := [each.path for each in own if worktrees.holds_work(each)]:
+            return f"unmerged work is in {', '.join(unmerged)}"
+        for worktree in own:
+            worktrees.remove(worktree)
+        summary.folder.delete()
+    finally:
+        ownership.close()
+    return None
