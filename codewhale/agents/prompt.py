@@ -28,7 +28,7 @@ and what to report. Give writers separate write_roots, or a worktree. Children r
 results arrive as notices: do not poll, just end your turn or wait. To continue an interrupted child use \
 followup, never a new start."""
 
-_MODES: dict[Mode, str] = {
+MODE_MEANINGS: dict[Mode, str] = {
     "plan": "read only, and propose changes without making them",
     "ask": "the user approves writes and commands as you call them",
     "edit": "writes in the workspace go ahead, and commands run in a sandbox",
@@ -37,7 +37,7 @@ _MODES: dict[Mode, str] = {
 
 
 def news(mode: Mode) -> str:
-    return f"{NEWS}{datetime.date.today()}. The mode is {mode}: {_MODES[mode]}.]"
+    return f"{NEWS}{datetime.date.today()}. The mode is {mode}: {MODE_MEANINGS[mode]}.]"
 
 
 def system_prompt(record: AgentRecord, extensions: Extensions, mode: Mode, delegates: bool) -> str:

@@ -32,6 +32,7 @@ class Team:
     usage: Usage  # of the whole session
     turn: int  # when the user last spoke, in milliseconds
     claimants: dict[str, AgentRecord] = field(default_factory=dict)  # the live agents that have a claim
+    windows: dict[str, int] = field(default_factory=dict)  # by model, once an agent has run on it
     _told: set[str] = field(default_factory=set)
 
     def emit(self, agent_id: str, event: Event) -> None:

@@ -112,7 +112,8 @@ class Worker(InnerHook):
             await self._compact(leg)
 
     async def between_steps(self, leg: Leg) -> None:
-        if self._bound != self.record.brief:
+        self.team.windows[self._bound.model] = leg.limits.window
+        if self._bound is not self.record.brief:
             raise _Rebound
         if self.wants_compaction:
             await self._compact(leg)

@@ -219,7 +219,7 @@ def acp(**chosen: Any) -> None:
     """Serve an editor over the Agent Client Protocol, on stdin and stdout."""
     from codewhale.acp.server import serve
 
-    serve(_session_options(False, None, interactive=True, **chosen))
+    sys.exit(serve(_session_options(False, None, interactive=True, **chosen)))
 
 
 @codewhale.command()

@@ -15,7 +15,7 @@ from codewhale.config.settings import Settings
 from codewhale.core.messages import Json
 
 _LIMITS = ("agents", "budget")
-_HARMLESS = ("model", "effort", "theme", "role_models")
+_HARMLESS = ("model", "effort", "theme", "bell", "role_models")
 _ADDED_UP = ("allow", "deny", "hooks", "writable")
 
 

@@ -134,6 +134,7 @@ class Settings(Section):
     mode: Annotated[Mode, _AnyCase] = "ask"
     effort: Annotated[Effort | None, _AnyCase] = None
     theme: str = "dark"
+    bell: bool = True
     role_models: dict[str, str] = {}
     providers: dict[str, ProviderSettings] = {}
     agents: AgentLimits = Field(default_factory=AgentLimits)

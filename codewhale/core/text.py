@@ -71,3 +71,15 @@ def short_number(number: float) -> str:
         if number >= scale:
             return f"{number / scale:.{1 if number < 10 * scale else 0}f}{unit}"
     return str(int(number))
+
+
+def first_word(text: str) -> tuple[str, str]:
+    """And the rest."""
+    first, rest, *_ = *text.split(None, 1), "", ""
+    return first, rest.strip()
+
+
+def fenced(text: str, syntax: str = "") -> str:
+    """As a Markdown code block that nothing in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{syntax}\n{text}\n{fence}"

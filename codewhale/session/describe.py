@@ -26,6 +26,11 @@ def describe_fork(record: AgentRecord) -> str:
     )
 
 
+def describe_cut_off(records: list[AgentRecord]) -> str:
+    names = one_line(", ".join(each.name for each in records), 200)
+    return f"Cut off when this session last ran: {names}. Nothing is lost: /followup --all resumes them."
+
+
 def describe_tree(tree: Tree) -> list[str]:
     lines = []
     for record, stem, under in tree.outline():

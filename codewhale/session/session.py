@@ -19,7 +19,7 @@ from codewhale.config.settings import McpServer
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.events import ApprovalsChanged, Listener
 from codewhale.core.records import MODES, Effort, Mode
-from codewhale.core.text import nearest
+from codewhale.core.text import first_word, nearest
 from codewhale.providers.model import Model
 from codewhale.providers.registry import Providers
 from codewhale.safety.approvals import Approvals
@@ -46,6 +46,7 @@ class Options:
     effort: Effort | None = None
     interactive: bool = False  # somebody can answer approvals
     children_only: bool = False  # never run the root; and if another process owns the session, only queue
+    config: Config | None = None  # in place of the user's and the project's
     models: Mapping[str, Model] = field(default_factory=dict)
     mcp: Mapping[str, McpServer] = field(default_factory=dict)  # besides those of the settings
 
@@ -107,6 +108,24 @@ class Session:
                 return
             await self.manager.act_on_queued()
 
+    async def followup_line(self, given: str) -> str:
+        """What follows `/followup`, on any front end."""
+        manager = self.manager
+        if given == "--all":
+            return f"Resumed {', '.join(each.name for each in await manager.carry_on()) or 'nothing: no agent was cut off'}."
+        reference, tail, model = "", False, None
+        while given and (not reference or first_word(given)[0] in ("--tail", "--model")):
+            word, given = first_word(given)
+            if word == "--model":
+                model, given = first_word(given)
+            elif word == "--tail":
+                tail = True
+            else:
+                reference = word
+        if not reference:
+            raise UsageError("Name the agent: /followup AGENT [TEXT].")
+        return (await manager.followup(reference, given, tail=tail, model=model)).text
+
     @property
     def mode(self) -> Mode:
         return self.team.policy.mode
@@ -151,7 +170,7 @@ async def _wire(options: Options, stack: ExitStack) -> tuple[Team, Ownership, st
         if not workspace.is_dir():
             raise UsageError(f"The folder of that session, {workspace}, is gone.")
         options = replace(options, workspace=workspace)
-    config = load_config(options.workspace)
+    config = options.config or load_config(options.workspace)
     settings, providers = config.settings, Providers(config.settings, options.models)
     model = options.model or settings.model
     if not options.resume and not model:

@@ -23,7 +23,8 @@ _HISTORY = """
 WITH RECURSIVE chain (id, upto) AS (
     SELECT ?, 1e18 UNION
     SELECT base_id, min(base_seq, upto) FROM agents JOIN chain USING (id) WHERE base_id IS NOT NULL)
-SELECT seq, agent_id, at_ms, body FROM chain JOIN journal ON agent_id = id AND seq <= upto ORDER BY seq
+SELECT seq, agent_id, at_ms, body FROM chain JOIN journal ON agent_id = id AND seq > ? AND seq <= upto
+ORDER BY seq
 """
 
 
@@ -83,10 +84,10 @@ class Journal(Database):
                 self._report(f"The record of {agent_id}")
         return records
 
-    def history(self, agent_id: str) -> list[Row]:
+    def history(self, agent_id: str, after: int = 0) -> list[Row]:
         """An agent's rows, after those that it shares with its predecessors."""
         rows, validate = [], _entries().validator.validate_python
-        for seq, owner, at_ms, body in self.query(_HISTORY, agent_id):
+        for seq, owner, at_ms, body in self.query(_HISTORY, agent_id, after):
             try:
                 entry = validate(json.loads(body))
             except (ValueError, TypeError):

@@ -1,0 +1,182 @@
+"""The tour: a scripted model on a small buggy project, through the real manager, tools and journal."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from codewhale.agents.messages import RESUMED
+from codewhale.config.loading import Config
+from codewhale.config.paths import project_data
+from codewhale.config.settings import Permissions, Settings
+from codewhale.core.events import AgentChanged, Event, TextDelta
+from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from codewhale.core.text import to_json
+from codewhale.providers.model import Model, OnDelta, Request
+from codewhale.safety.rules import rule_for_words
+from codewhale.session.session import Options, Session
+
+OPENING_PROMPT = "Fix the failing tests."
+WELCOME = (
+    "This is the tour. The model is scripted: it follows a fixed plan, whatever you type. The agents, tools and "
+    "journal are real, and work on a small buggy project in a temporary folder.\n"
+    "Step 1 of 3: press Enter to send the prompt."
+)
+_PYTHON = [sys.executable, "-B", "-m", "unittest"]
+_PROJECT = {
+    "dates.py": """\
+def is_leap(year):
+    return year % 4 == 0
+
+
+def days_in_month(year, month):
+    if month == 2:
+        return 29 if is_leap(year) else 28
+    return 30 if month in (4, 6, 9) else 31
+""",
+    "test_dates.py": """\
+import unittest
+
+from dates import days_in_month
+
+
+class Months(unittest.TestCase):
+    def test_november(self):
+        self.assertEqual(days_in_month(2024, 11), 30)
+
+    def test_centuries(self):
+        self.assertEqual([days_in_month(year, 2) for year in (1900, 2000)], [28, 29])
+""",
+}
+
+
+def _call(tool: str, **arguments: Any) -> tuple[str, str]:
+    return tool, to_json(arguments)
+
+
+_TEST = _call("shell", command=shlex.join(_PYTHON))
+_FIXER, _SCOUT = "Make test_dates.py pass.", "List the functions of this project."
+_Plan = list[tuple[str, list[tuple[str, str]]]]
+_PLANS: dict[str, _Plan] = {
+    OPENING_PROMPT: [
+        ("I'll see what fails first.", [_TEST]),
+        (
+            "Two tests fail. I'll hand the work to two children.",
+            [
+                _call("agent", action="start", name="mapper", type="scout", prompt=_SCOUT),
+                _call("agent", action="start", name="fixer", type="builder", prompt=_FIXER),
+            ],
+        ),
+    ],
+    _SCOUT: [("", [_call("grep", pattern="^def ")])],
+    _FIXER: [
+        ("", [_call("read", path="dates.py")]),
+        (
+            "November is missing from the short months.",
+            [_call("edit", path="dates.py", old_string="(4, 6, 9)", new_string="(4, 6, 9, 11)"), _TEST],
+        ),
+        (
+            "Resumed, with every finished step kept. A century is a leap year only when 400 divides it.",
+            [
+                _call(
+                    "edit",
+                    path="dates.py",
+                    old_string="== 0",
+                    new_string="== 0 and (year % 100 != 0 or year % 400 == 0)",
+                ),
+                _TEST,
+            ],
+        ),
+    ],
+}
+_GOODBYE = """\
+**The tests are green.** `fixer` carried on under a new id, and repeated nothing. It works the same after an \
+outage or `kill -9`.
+
+- **Ctrl+T** goes to the agent panel: select `fixer` to read its whole lineage.
+- `/diff fixer` shows its work, and `/help` all the rest.
+- `/quit` ends the tour. Then run `codewhale` in a repository of your own."""
+
+
+class ScriptedModel(Model):
+    name = "tour/scripted"
+
+    async def complete(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
+        text, calls = await self._next(request, on_delta)
+        for word in text.split(" "):
+            on_delta(TextDelta(word + " "))
+            await anyio.sleep(0.02)
+        return AssistantMessage.of(
+            text, [ToolCall(id=os.urandom(4).hex(), name=n, arguments=a) for n, a in calls]
+        )
+
+    async def _next(self, request: Request, on_delta: OnDelta) -> tuple[str, list[tuple[str, str]]]:
+        said = [each.text for each in request.messages if isinstance(each, UserMessage)]
+        results = [each for each in request.messages if isinstance(each, ToolResult)]
+        step = sum(isinstance(each, AssistantMessage) and bool(each.tool_calls) for each in request.messages)
+        task = said[0] if said[0] in _PLANS else OPENING_PROMPT
+        if task == _FIXER and step == 2 and not any(text.startswith(RESUMED) for text in said):
+            on_delta(TextDelta("One test still fails. I am stuck here, until you interrupt me…"))
+            await anyio.sleep_forever()
+        if step < len(_PLANS[task]):
+            return _PLANS[task][step]
+        if task == _SCOUT:
+            return f"The functions are:\n\n```\n{results[-1].content}\n```", []
+        if task == _FIXER:
+            return (
+                f"I mended November and the century rule. The tests {'fail' if results[-1].is_error else 'pass'}.",
+                [],
+            )
+        if not any("century rule" in text for text in said):
+            return (
+                "`mapper` has reported, and `fixer` is at work."
+                if len(said) > 1
+                else "They work in the background."
+            ), []
+        if step == len(_PLANS[task]):
+            return "`fixer` is done. I'll check for myself.", [_TEST]
+        return ("The tests still fail: see the output above." if results[-1].is_error else _GOODBYE), []
+
+
+@contextmanager
+def tour_options() -> Iterator[Options]:
+    """None of the user's settings apply, and nothing is left behind."""
+    with tempfile.TemporaryDirectory(prefix="codewhale-tour-") as temporary:
+        folder = Path(temporary).resolve()
+        for name, text in _PROJECT.items():
+            (folder / name).write_text(text)
+        settings = Settings(
+            model=ScriptedModel.name, mode="edit", permissions=Permissions(allow=[rule_for_words(_PYTHON)])
+        )
+        try:
+            config = Config(folder, folder, settings, {}, {})
+            yield Options(
+                folder, interactive=True, config=config, models={ScriptedModel.name: ScriptedModel()}
+            )
+        finally:
+            shutil.rmtree(project_data(folder), ignore_errors=True)
+
+
+def guide(session: Session) -> None:
+    def on_event(agent_id: str, event: Event) -> None:
+        record = session.tree.records[agent_id]
+        if record.name != "fixer" or record.resumed_from:
+            return
+        if isinstance(event, TextDelta) and event.text.endswith("…"):
+            session.team.tell_once(
+                "Step 2 of 3: fixer has mended one bug, and is stuck on the other. Type  /interrupt fixer"
+            )
+        elif isinstance(event, AgentChanged) and record.status == "interrupted":
+            session.team.tell_once(
+                "Step 3 of 3: it has stopped, and lost nothing. Type  /followup fixer also check the leap years"
+            )
+
+    session.team.listeners.append(on_event)
+    session.team.tell(WELCOME)

@@ -1,0 +1,61 @@
+"""What each live agent is doing at this moment. Nothing here is saved."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from codewhale.core.events import AgentChanged, Event, Retrying, TextDelta, ToolOutput
+from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult
+from codewhale.core.run import ToolStarted
+from codewhale.core.text import one_line
+from codewhale.session.describe import describe_call
+
+
+@dataclass
+class Activity:
+    text: list[str] = field(default_factory=list)  # of the reply that is streaming
+    reasoning: list[str] = field(default_factory=list)
+    calls: dict[str, ToolCall] = field(default_factory=dict)  # that have no result yet
+    started: dict[str, float] = field(default_factory=dict)
+    output: dict[str, str] = field(default_factory=dict)
+    retry: tuple[str, float] | None = None  # why, and until when
+
+    def note(self, event: Event) -> None:
+        match event:
+            case TextDelta():
+                (self.reasoning if event.reasoning else self.text).append(event.text)
+                self.retry = None
+            case Retrying(reason, delay):
+                self.text, self.reasoning, self.retry = [], [], (reason, time.monotonic() + delay)
+            case AssistantMessage():
+                self.text, self.reasoning, self.retry = [], [], None
+                self.calls = {call.id: call for call in event.tool_calls}
+            case ToolStarted():
+                self.started[event.call_id] = time.monotonic()
+            case ToolOutput(call_id, text):
+                self.output[call_id] = text
+            case ToolResult():
+                for table in (self.calls, self.started, self.output):
+                    table.pop(event.call_id, None)
+            case AgentChanged(record) if not record.live:
+                self.text, self.reasoning, self.retry = [], [], None
+                self.calls, self.started, self.output = {}, {}, {}
+
+    def describe(self) -> str:
+        if self.retry:
+            seconds = math.ceil(self.retry[1] - time.monotonic())
+            return f"trying again{f' in {seconds} s' if seconds > 0 else ''}: {one_line(self.retry[0], 200)}"
+        if self.calls:
+            return describe_call(next(iter(self.calls.values())))
+        return "writing" if self.text else "thinking"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(int(max(0, seconds)), 60)
+    return (
+        f"{minutes // 60}h{minutes % 60:02}m"
+        if minutes >= 60
+        else f"{minutes}m{seconds:02}s"
+        if minutes
+        else f"{seconds}s"
+    )

@@ -1,0 +1,62 @@
+"""The oldest question in the approval queue. It takes no focus, and no key that types."""
+
+import time
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+
+from codewhale.core.text import one_line
+from codewhale.core.tree import Tree
+from codewhale.safety.approvals import Approval
+from codewhale.tui.bars import Bar, buttons
+from codewhale.tui.chat import Block
+from codewhale.tui.drawing import Painter
+from codewhale.tui.transcript import Transcript
+
+GRACE_SECONDS = 0.3  # so that an answer to one question cannot land on the next
+MAX_LINES = 10
+
+
+class ApprovalBox(Vertical):
+    def __init__(self, painter: Painter) -> None:
+        super().__init__()
+        self.approval: Approval | None = None
+        self.detail = Transcript(painter, follow=False)
+        self.detail.can_focus = False
+        self._title, self._keys = Bar(classes="title"), Bar()
+        self._shown_at = 0.0
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self.detail, self._keys)
+
+    @property
+    def answerable(self) -> Approval | None:
+        return self.approval if time.monotonic() - self._shown_at >= GRACE_SECONDS else None
+
+    def present(self, pending: list[Approval], agents: Tree) -> None:
+        approval, self.display = next(iter(pending), None), bool(pending)
+        if approval:
+            asker, more = agents.records[approval.agent_id].name, f"   (+{len(pending) - 1} more)"
+            title = one_line(f"? {asker} asks to {approval.title}", 200) + more * (len(pending) > 1)
+            self._title.show(Content(title), layout=True)
+        if approval is self.approval:
+            return
+        self.approval, self._shown_at = approval, time.monotonic()
+        if approval:
+            block = detail_of(approval)
+            lines = len(self.detail.painter.lines(block, self.screen.size.width - 6, False))
+            room = min(MAX_LINES, self.screen.size.height // 4)
+            self.detail.show([block])
+            self.detail.top, self.detail.display = (0, 0), bool(approval.detail)
+            self.detail.styles.height = min(lines, room)
+            keys = [("^Y", "allow once", "answer('once')"), ("^N", "deny", "answer('deny')")]
+            keys += [("^L", f"see all {lines} lines", "inspect")] * (lines > room)
+            keys += [("^R", f"always: {one_line(', '.join(approval.rules), 60)}", "answer('always')")] * bool(
+                approval.rules
+            )
+            self._keys.update(buttons(keys) + Content.styled("/deny REASON tells it why", "$muted"))
+
+
+def detail_of(approval: Approval) -> Block:
+    return Block("diff" if approval.syntax == "diff" else "plain", approval.detail)

@@ -1,0 +1,134 @@
+"""Where the user types."""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding
+from textual.message import Message
+from textual.widgets import Static, TextArea
+
+from codewhale.core.text import count, one_line, printable
+from codewhale.tui.completion import Completion
+
+LARGE_PASTE = 2000  # characters; or 15 lines
+
+Completer = Callable[[str], Awaitable[list[Completion]]]  # takes the text before the cursor
+
+
+class Composer(TextArea):
+    BINDINGS = [Binding("ctrl+shift+z", "redo")]
+
+    class Submitted(Message):
+        def __init__(self, text: str) -> None:
+            super().__init__()
+            self.text = text
+
+    def __init__(self, completer: Completer, popup: Static, history: list[str]) -> None:
+        super().__init__(compact=True, highlight_cursor_line=False)
+        self.cursor_blink = False  # an idle screen then costs no CPU
+        self._completer, self._popup = completer, popup
+        self._offers: list[Completion] = []
+        self._chosen = 0
+        self._history, self._back, self._draft = history, 0, ""
+        self._pastes: dict[str, str] = {}
+
+    @property
+    def whole_text(self) -> str:
+        return re.sub(r"\[pasted #\d+: [^]]+]", lambda match: self._pastes.get(match[0], match[0]), self.text)
+
+    def set_text(self, text: str) -> None:
+        """As one edit, which can be undone."""
+        self.replace(self._folded(text), (0, 0), self.document.end)
+        self.move_cursor(self.document.end)
+
+    def close_popup(self) -> bool:
+        was_open = bool(self._offers)
+        self._offer([])
+        return was_open
+
+    async def _on_key(self, event: events.Key) -> None:
+        row = self.wrapped_document.location_to_offset(self.cursor_location).y
+        match event.key:
+            case "enter" if (
+                self._offers and self._word() not in (each.text for each in self._offers) and self._word()
+            ):
+                self._accept()
+            case "enter":
+                self._submit()
+            case "ctrl+j" | "shift+enter" | "alt+enter":
+                self.insert("\n")
+            case "tab" if self._offers:
+                self._accept()
+            case "up" | "down" if self._offers and not self._back:
+                self._offer(
+                    self._offers, (self._chosen + (1 if event.key == "down" else -1)) % len(self._offers)
+                )
+            case "up" if row == 0:
+                self._recall(1)
+            case "down" if row == self.wrapped_document.height - 1:
+                self._recall(-1)
+            case _:
+                return
+        event.stop()
+        event.prevent_default()
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.text = self._folded(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        event.stop()
+
+    def on_text_area_changed(self) -> None:
+        if re.search(r"^/|(^|\s)@\S*$", before := self.get_text_range((0, 0), self.cursor_location)[-2000:]):
+            self.run_worker(self._complete(before), exclusive=True)
+        elif self._offers:
+            self._offer([])
+
+    async def _complete(self, before: str) -> None:
+        offers = await self._completer(before)
+        if before == self.get_text_range((0, 0), self.cursor_location)[-2000:]:
+            self._offer(offers)
+
+    def _folded(self, text: str) -> str:
+        if len(text) < LARGE_PASTE and text.count("\n") < 15 and printable(text) == text:
+            return text
+        label = f"[pasted #{len(self._pastes) + 1}: {count(len(text.splitlines()), 'line')}]"
+        self._pastes[label] = text
+        return label
+
+    def _word(self) -> str:
+        row, column = self.cursor_location
+        return self.document.get_line(row)[:column].rpartition(" ")[2]
+
+    def _accept(self) -> None:
+        row, column = self.cursor_location
+        self.replace(
+            f"{printable(self._offers[self._chosen].text)} ", (row, column - len(self._word())), (row, column)
+        )
+        self._offer([])
+
+    def _offer(self, offers: list[Completion], chosen: int = 0) -> None:
+        self._offers, self._chosen, self._popup.display = offers, chosen, bool(offers)
+        column = max((len(each.text) for each in offers), default=0)
+        lines = [
+            Text.assemble(
+                (f" {one_line(each.text, 200):{column}} ", "reverse bold" if at == chosen else ""),
+                (f" {one_line(each.hint, 120)}", "dim"),
+            )
+            for at, each in enumerate(offers)
+        ]
+        self._popup.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines))
+
+    def _submit(self) -> None:
+        if text := self.whole_text.strip():
+            self._history += [text] * (self._history[-1:] != [text])
+            self._back = 0
+            self.clear()
+            self._offer([])
+            self.post_message(self.Submitted(text))
+
+    def _recall(self, step: int) -> None:
+        if 0 <= self._back + step <= len(self._history):
+            self._draft = self._draft if self._back else self.whole_text
+            self._back += step
+            self.set_text(self._history[-self._back] if self._back else self._draft)

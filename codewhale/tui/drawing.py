@@ -1,0 +1,165 @@
+"""From a block to lines. Whatever the text holds is shown, and never acted on."""
+
+import io
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual.strip import Strip
+
+from codewhale.core.text import clip, count, one_line, printable
+from codewhale.session.describe import describe_call
+from codewhale.tools.editing import diff_counts
+from codewhale.tui.chat import Block
+from codewhale.tui.themes import Palette
+
+MAX_DRAWN_BYTES = 200_000
+MAX_MARKDOWN_BYTES = 20_000  # a longer paragraph is shown plain, since highlighting it would stall the keys
+FOLDED_LINES = 12
+LIVE_LINES = 5
+
+
+class Painter:
+    def __init__(self, palette: Palette) -> None:
+        self.palette = palette
+        self._console = Console(
+            file=io.StringIO(), markup=False, emoji=False, highlight=False, legacy_windows=False
+        )
+
+    def lines(self, block: Block, width: int, unfold: bool) -> list[Strip]:
+        """Cached on the block."""
+        expanded = block.expanded != unfold
+        key = (self, width, expanded, block.text, block.state, block.result is None)
+        if not block.drawn or block.drawn[0] != key:
+            block.drawn = (key, self._draw(block, max(10, width), expanded) or [Strip([])])
+        return block.drawn[1]
+
+    def line(self, *parts: tuple[str, str]) -> Strip:
+        """One line, from texts and their styles."""
+        return Strip(
+            [Segment(printable(text).replace("\t", " "), Style.parse(style)) for text, style in parts]
+        )
+
+    def _draw(self, block: Block, width: int, expanded: bool) -> list[Strip]:
+        palette, text = self.palette, clip(block.text, MAX_DRAWN_BYTES, "copy it to get it all")
+        match block.kind:
+            case "text" if len(text) <= MAX_MARKDOWN_BYTES:
+                from codewhale.tui.markdown import (
+                    markdown,  # slow to import, and not needed for the first paint
+                )
+
+                return self._render(markdown(printable(text), palette, self._console), width)
+            case "tool":
+                return self._tool(block, width, expanded)
+            case "diff":
+                return self._diff(text, width)
+            case "user":
+                shown = text if expanded else _first_lines(text)
+                return self._wrap(
+                    shown, width, f"on {palette.surface}", ("› ", f"bold {palette.primary}"), fill=True
+                )
+            case "queued":
+                return self._wrap(
+                    f"{one_line(text, 300)}  (queued)",
+                    width,
+                    f"italic {palette.muted}",
+                    ("› ", palette.muted),
+                )
+            case "reasoning" | "notice":
+                title, _, rest = ("thinking\n" + text if block.kind == "reasoning" else text).partition("\n")
+                more = f"  {one_line(rest, width)}" if rest.strip() and not expanded else ""
+                sign = "▾ " if expanded else "▸ " if block.kind == "reasoning" else "◆ "
+                head = [self.line((sign + title, f"italic {palette.muted}"), (more, palette.muted))]
+                return (
+                    self._wrap(
+                        f"{title}\n{rest.strip()}".strip(), width, palette.muted, (sign, palette.muted)
+                    )
+                    if expanded
+                    else _cropped(head, width)
+                )
+            case "info":
+                return self._wrap(text, width, "", ("│ ", palette.primary), repeat=True)
+        colour = {"marker": palette.primary, "error": palette.error, "quiet": palette.muted}.get(
+            block.kind, ""
+        )
+        return self._wrap(text.rstrip("\n"), width, colour)
+
+    def _tool(self, block: Block, width: int, expanded: bool) -> list[Strip]:
+        assert block.call
+        palette, result = self.palette, block.result
+        diff = (result.details or {}).get("diff") if result else None
+        failed = bool(result and result.is_error)
+        note = diff_counts(diff) if diff else block.state
+        if result and (failed or block.call.name not in ("write", "edit", "agent", "todo")):
+            last = result.content.strip().rpartition("\n")[2]
+            note = (
+                one_line(f"✗ {last.strip('[]')}", width // 2)
+                if failed
+                else count(result.content.count("\n") + 1, "line")
+            )
+        colour = palette.error if failed else palette.warning if block.state else palette.muted
+        title = describe_call(block.call, max(10, width - len(note) - 4))
+        lines = _cropped(
+            [self.line(("▾ " if expanded else "▸ ", palette.primary), (title, ""), (f"  {note}", colour))],
+            width,
+        )
+        indent = ("  │ ", palette.muted)
+        if diff and (expanded or diff.count("\n") <= FOLDED_LINES + 2):
+            return lines + [
+                Strip.join([self.line(("  ", "")), each])
+                for each in self._diff(diff.split("\n", 2)[2], width - 2)
+            ]
+        if expanded:
+            return lines + self._wrap(
+                clip(block.source, MAX_DRAWN_BYTES), width, palette.muted, indent, repeat=True
+            )
+        newest = block.text.replace("\r", "\n").splitlines()[-LIVE_LINES:]
+        return lines + _cropped((self.line(indent, (each[:width], palette.muted)) for each in newest), width)
+
+    def _diff(self, text: str, width: int) -> list[Strip]:
+        palette, lines = self.palette, []
+        styles = {
+            "+": f"{palette.success} on {palette.tint(palette.success)}",
+            "-": f"{palette.error} on {palette.tint(palette.error)}",
+            "@": palette.muted,
+        }
+        for line in text.rstrip("\n").split("\n"):
+            style = "bold" if line.startswith(("+++ ", "--- ", "diff ")) else styles.get(line[:1], "")
+            lines += self._wrap(line, width, style, fill=" on " in style)
+        return lines
+
+    def _wrap(
+        self,
+        text: str,
+        width: int,
+        style: str,
+        lead: tuple[str, str] = ("", ""),
+        repeat: bool = False,
+        fill: bool = False,
+    ) -> list[Strip]:
+        """`lead` goes before the first line, or with `repeat` before each."""
+        first, rest = self.line(lead), self.line(lead if repeat else (" " * len(lead[0]), ""))
+        lines = self._render(Text(printable(text)), width - len(lead[0]))
+        lines = [Strip.join([rest if at else first, line]) for at, line in enumerate(lines)]
+        return [
+            (line.extend_cell_length(width) if fill else line).apply_style(Style.parse(style))
+            for line in lines
+        ]
+
+    def _render(self, renderable: RenderableType, width: int) -> list[Strip]:
+        lines = self._console.render_lines(renderable, self._console.options.update_width(width), pad=False)
+        while len(lines) > 1 and not lines[0]:
+            del lines[0]
+        # Again, since Markdown can spell a control character as an entity.
+        return [Strip([Segment(printable(each.text), each.style) for each in line]) for line in lines]
+
+
+def _first_lines(text: str) -> str:
+    shown = "\n".join(text[:2000].split("\n")[:FOLDED_LINES])
+    return text if shown == text else f"{shown}\n… {len(text) - len(shown):,} more characters"
+
+
+def _cropped(lines: Iterable[Strip], width: int) -> list[Strip]:
+    return [line.crop(0, width) for line in lines]

@@ -1,0 +1,151 @@
+"""The agent panel. A child hangs from its parent by a branch, and a successor from its predecessor by an arrow."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from rich.style import Style
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from codewhale.core.records import SIGNS, AgentRecord
+from codewhale.core.text import count, one_line, short_number
+from codewhale.core.tree import Tree
+from codewhale.session.describe import describe_fork
+from codewhale.tui.activity import Activity, duration
+from codewhale.tui.drawing import Painter
+
+# Each key, and the command that it gives for the selected agent.
+ACTIONS = {"i": "interrupt", "f": "followup", "b": "fork", "x": "cancel", "d": "diff", "m": "merge"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    record: AgentRecord
+    stem: str
+    part: Literal["name", "figures", "detail", "fork"]
+
+
+class AgentPanel(ScrollView, can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS = [
+        Binding("up,k", "step(-1)"),
+        Binding("down,j", "step(1)"),
+        Binding("home", "step(-1000000)"),
+        Binding("end", "step(1000000)"),
+        Binding("enter", "screen.to_composer"),
+        *(Binding(key, f"screen.on_selected('{command}')") for key, command in ACTIONS.items()),
+    ]
+
+    class Selected(Message):
+        def __init__(self, lineage: str) -> None:
+            super().__init__()
+            self.lineage = lineage
+
+    def __init__(self, painter: Painter, agents: Tree, activities: Mapping[str, Activity]) -> None:
+        super().__init__()
+        self.painter, self._agents, self._activities = painter, agents, activities
+        self.selected = agents.root.lineage
+        self.asking: set[str] = set()  # the agents that wait for approval
+        self._rows: list[_Row] = []
+
+    def rebuild(self) -> None:
+        root, self._rows = self._agents.root, []
+        outline = list(self._agents.outline())
+        for record, stem, under in ((root, "", ""), *outline):
+            last = record is self._agents.newest(record.lineage)
+            goes_on = (not last and not record.is_root) or bool(self._agents.children(record))
+            indent = under + ("│ " if goes_on else "  ") + "  " * bool(record.resumed_from)
+            self._rows += [_Row(record, stem, "name"), _Row(record, indent, "figures")]
+            self._rows += [_Row(record, indent, "fork")] * bool(record.forked_from)
+            self._rows += [_Row(record, indent, "detail")] * bool(record.reason or record.status == "running")
+        self.virtual_size = Size(0, len(self._rows))
+        self.refresh()
+
+    def select(self, lineage: str) -> None:
+        self.selected = lineage
+        if rows := [at for at, row in enumerate(self._rows) if row.record.lineage == lineage]:
+            self.scroll_to_region(Region(0, rows[0], 1, len(rows)), animate=False, immediate=True)
+        self.refresh()
+
+    def action_step(self, step: int) -> None:
+        order = [
+            self._agents.root.lineage,
+            *(each.lineage for each in self._agents.descendants(self._agents.root)),
+        ]
+        self.selected = order[min(max(order.index(self.selected) + step, 0), len(order) - 1)]
+        self.post_message(self.Selected(self.selected))
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) and (at := offset.y + self.scroll_offset.y) < len(
+            self._rows
+        ):
+            self.post_message(self.Selected(self._rows[at].record.lineage))
+
+    def focus_on_click(self) -> bool:
+        return False  # or the next letters typed would stop agents
+
+    def render_line(self, y: int) -> Strip:
+        palette, width = self.painter.palette, self.size.width
+        if (at := y + self.scroll_offset.y) >= len(self._rows):
+            return Strip.blank(width, self.rich_style)
+        row = self._rows[at]
+        selected = row.record.lineage == self.selected
+        line = self.painter.line(
+            ("▌" if selected else " ", palette.primary), (row.stem, palette.muted), *self._parts(row, width)
+        )
+        style = Style(bgcolor=palette.surface) if selected and self.has_focus else None
+        return line.adjust_cell_length(width).apply_style(self.rich_style + style)
+
+    def _parts(self, row: _Row, width: int) -> list[tuple[str, str]]:
+        record, palette = row.record, self.painter.palette
+        asking, room = record.id in self.asking, width - len(row.stem) - 2
+        colours = {
+            "running": palette.primary,
+            "completed": palette.success,
+            "interrupted": palette.warning,
+            "failed": palette.error,
+        }
+        colour = palette.warning if asking else colours.get(record.status, palette.muted)
+        if row.part == "name":
+            sign = (f"{'?' if asking else SIGNS[record.status]} ", colour)
+            if record.is_root or record.resumed_from:
+                return [sign, (record.name if record.is_root else record.short_id, "bold")]
+            role = one_line(record.brief.role, 12)
+            name = one_line(record.name, max(6, room - len(role) - 14))
+            return [sign, (name, "bold"), (f"  {role}  {record.short_id}", palette.muted)]
+        if row.part == "figures":
+            word = (
+                "needs approval"
+                if asking
+                else "idle"
+                if record.is_root and record.status == "completed"
+                else record.status
+            )
+            return [(word, colour), (f" · {' · '.join(_figures(record, self._agents))}", palette.muted)]
+        if row.part == "fork":
+            return [(describe_fork(record), palette.primary)]
+        doing = self._activities.get(record.id, Activity()).describe()
+        return [(one_line(record.reason or doing, max(6, room)), palette.muted)]
+
+
+def _figures(record: AgentRecord, agents: Tree) -> list[str]:
+    """A parent's newest row counts all that is below it too."""
+    rolled_up = record is agents.newest(record.lineage) and not record.is_root and agents.children(record)
+    usage = agents.usage(record, with_descendants=True) if rolled_up else record.usage
+    end = time.time() if record.live else record.ended_at
+    figures = [
+        count(record.steps, "step"),
+        duration(end - record.created_at) if end and not record.is_root else "",
+    ]
+    if usage.tokens:
+        figures += [
+            "Σ" * bool(rolled_up) + short_number(usage.tokens),
+            "$?" if usage.cost is None else usage.describe_cost(),
+        ]
+    return list(filter(None, figures))

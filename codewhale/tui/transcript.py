@@ -1,0 +1,179 @@
+"""A window onto blocks. Its place is a block and a line in it, so only what is in view is ever drawn."""
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Region
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from codewhale.tui.chat import Block
+from codewhale.tui.drawing import Painter
+
+_CLOSE = ("tool", "reasoning", "notice")  # these follow one another with no blank line between
+
+Place = tuple[int, int]
+
+
+class Transcript(Widget, can_focus=True):
+    ALLOW_SELECT = False  # the selection is of blocks, so that a copy is their source and not their wrapping
+    BINDINGS = [
+        Binding("up", "move(-1)"),
+        Binding("down", "move(1)"),
+        Binding("shift+up", "move(-1, True)"),
+        Binding("shift+down", "move(1, True)"),
+        Binding("home", "start"),
+        Binding("end", "follow"),
+        Binding("enter,space", "fold"),
+        Binding("c,y", "copy"),
+    ]
+
+    class Copied(Message):
+        def __init__(self, text: str) -> None:
+            super().__init__()
+            self.text = text
+
+    def __init__(self, painter: Painter, blocks: list[Block] | None = None, follow: bool = True) -> None:
+        super().__init__()
+        self.painter, self.blocks = painter, blocks if blocks is not None else []
+        self.top: Place | None = None if follow else (0, 0)  # None follows the end
+        self.unfold, self.spaced = False, True
+        self.picked: tuple[int, int] | None = None  # where the selection began, and where its cursor is
+        self._view: list[tuple[Place, Strip]] = []
+        self._dragging = False
+
+    def show(self, blocks: list[Block]) -> None:
+        if blocks is not self.blocks:
+            self.blocks, self.top, self.picked = blocks, None, None
+        self.refresh()
+
+    def scroll_by(self, lines: int) -> None:
+        top = self._moved(self.top or self._last_page(), lines)
+        self.top = None if top >= self._last_page() else top
+        self.refresh()
+
+    def find(self, text: str, step: int = -1, again: bool = False) -> bool:
+        """Select the next block that holds `text`, going up by default and wrapping round."""
+        total, wanted = len(self.blocks), text.casefold()
+        start = self.picked[1] + step * again if self.picked else total - 1
+        for at in ((start + step * offset) % total for offset in range(total if text else 0)):
+            if wanted in self.blocks[at].source.casefold():
+                self.blocks[at].expanded = not self.unfold
+                self.picked = (at, at)
+                line = next(
+                    (n for n, each in enumerate(self._lines(at)) if wanted in each.text.casefold()), 0
+                )
+                self.top = self._moved((at, line), -self.size.height // 3)
+                self.scroll_by(0)
+                return True
+        return False
+
+    def action_move(self, step: int, extend: bool = False) -> None:
+        if not self._view:
+            return
+        at = min(max(self.picked[1] + step, 0), len(self.blocks) - 1) if self.picked else self._view[-1][0][0]
+        self.picked = (self.picked[0] if extend and self.picked else at, at)
+        end = (at, len(self._lines(at)) - 1)
+        if (at, 0) < self._view[0][0] or end > self._view[-1][0]:
+            self.top = min((at, 0), self._moved(end, 1 - self.size.height)) if step > 0 else (at, 0)
+        self.scroll_by(0)
+
+    def action_start(self) -> None:
+        self.top = (0, 0)
+        self.scroll_by(0)
+
+    def action_follow(self) -> None:
+        self.top = self.picked = None
+        self.refresh()
+
+    def action_fold(self) -> None:
+        if self.picked and self.picked[1] < len(self.blocks):
+            self.top = self.top or self._last_page()
+            self.blocks[self.picked[1]].expanded ^= True
+            self.scroll_by(0)
+
+    def action_copy(self) -> None:
+        if self.picked:
+            chosen = self.blocks[min(self.picked) : max(self.picked) + 1]
+            whole = [
+                each.text.rstrip() if each.kind == "text" and len(chosen) > 1 else each.source
+                for each in chosen
+            ]
+            self.post_message(self.Copied("\n\n".join(whole)))
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_by(-3)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_by(3)
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if (at := self._block_at(event.y)) is not None:
+            self.picked, self._dragging = (at, at), True
+            self.refresh()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._dragging and event.button and self.picked and (at := self._block_at(event.y)) is not None:
+            self.picked = (self.picked[0], at)
+            self.refresh()
+
+    def on_mouse_up(self) -> None:
+        if self._dragging and self.picked and self.picked[0] == self.picked[1]:
+            self.action_fold()
+        self._dragging = False
+
+    def focus_on_click(self) -> bool:
+        return False  # typing goes on into the composer
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        (at, line), height = self._moved(self.top, 0) if self.top else self._last_page(), self.size.height
+        self._view = []
+        while len(self._view) < height and at < len(self.blocks):
+            lines = self._lines(at)[line : line + height - len(self._view)]
+            self._view += [((at, line + offset), each) for offset, each in enumerate(lines)]
+            at, line = at + 1, 0
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        palette, width = self.painter.palette, self.size.width
+        if y >= len(self._view):
+            return Strip.blank(width, self.rich_style)
+        (at, _), line = self._view[y]
+        picked = self.picked and min(self.picked) <= at <= max(self.picked) and line.cell_length
+        line = Strip(
+            [Segment("▌" if picked else " ", Style(color=palette.primary)), *line]
+        ).adjust_cell_length(width)
+        if self.top and y == self.size.height - 1 and self._view[-1][0] < self._end():
+            hint = self.painter.line((" ↓ more ", f"reverse {palette.primary}"))
+            line = Strip.join([line.crop(0, width - hint.cell_length), hint])
+        return line.apply_style(self.rich_style)
+
+    def _block_at(self, y: int) -> int | None:
+        return self._view[y][0][0] if 0 <= y < len(self._view) else None
+
+    def _lines(self, at: int) -> list[Strip]:
+        block = self.blocks[at]
+        lines = self.painter.lines(block, self.size.width - 2, self.unfold)
+        close = not at or not self.spaced or (block.kind in _CLOSE and self.blocks[at - 1].kind in _CLOSE)
+        return lines if close else [Strip([]), *lines]
+
+    def _end(self) -> Place:
+        return (len(self.blocks) - 1, len(self._lines(len(self.blocks) - 1)) - 1) if self.blocks else (0, 0)
+
+    def _last_page(self) -> Place:
+        return self._moved(self._end(), 1 - self.size.height)
+
+    def _moved(self, place: Place, lines: int) -> Place:
+        if not self.blocks:
+            return (0, 0)
+        at = min(place[0], len(self.blocks) - 1)
+        line = min(place[1], len(self._lines(at)) - 1) + lines
+        while line < 0 and at > 0:
+            at -= 1
+            line += len(self._lines(at))
+        while line >= len(self._lines(at)) and at < len(self.blocks) - 1:
+            line -= len(self._lines(at))
+            at += 1
+        return at, min(max(line, 0), len(self._lines(at)) - 1)
