@@ -1,0 +1,133 @@
+"""A user's machine in a scratch folder: a home, a repository, and settings that point at the model server."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager
+
+import anyio
+
+from codewhale.config.paths import config_file
+from codewhale.core.events import Notice
+from codewhale.session.session import Options, Session
+from codewhale.store.sessions import find_session
+
+KEY = "sk-test-5f1c0e9a7b3d42aa"
+PROGRAM = [sys.executable, "-m", "codewhale"]
+PATIENCE = 30
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+async def eventually(condition):
+    with anyio.fail_after(PATIENCE):
+        while not (value := condition()):
+            await anyio.sleep(0.005)
+    return value
+
+
+class Home:
+    def __init__(self, folder, model):
+        self.folder, self.repo, self.model = folder, folder / "a repo", model
+        self.repo.mkdir(parents=True)
+        self.notices, self.processes = [], []
+        self.settings()
+
+    def settings(self, extra="", top="", window=200_000):
+        """`top` goes before any table, and `extra` after ours."""
+        config_file().parent.mkdir(parents=True, exist_ok=True)
+        config_file().write_text(
+            f'model = "local/big"\n{top}\n[retry]\nattempts = 2\nfirst_delay = 0.01\n'
+            f'[providers.local]\nbase_url = "{self.model.url}/v1"\napi_key_env = "TEST_KEY"\n'
+            f"context_window = {window}\n{extra}\n"
+        )
+
+    def put(self, name, content):
+        path = self.repo / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def text(self, name):
+        return (self.repo / name).read_text()
+
+    def has(self, name):
+        return (self.repo / name).exists()
+
+    def git(self, *arguments):
+        identity = [
+            "-c",
+            "user.name=Test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "init.defaultBranch=main",
+        ]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=self.repo, text=True)
+
+    def commit(self):
+        for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-q", "--allow-empty", "-m", "Work"]):
+            self.git(*arguments)
+
+    @asynccontextmanager
+    async def session(self, mode="full", resume=False, begin=True, **options):
+        saved = find_session(self.repo) if resume else None
+        async with Session.open(Options(self.repo, saved, mode=mode, **options)) as session:
+            session.team.listeners.append(
+                lambda _, each: isinstance(each, Notice) and self.notices.append(each.text)
+            )
+            if begin:
+                await session.begin()
+            yield session
+
+    async def work(self, prompt="go", mode="full", **options):
+        """One prompt, in this process, until nothing is live. The session's tree is what comes back."""
+        async with self.session(mode, **options) as session:
+            await ask(session, prompt)
+        return session.tree
+
+    async def results(self, *calls, mode="full"):
+        """What the root gets for one batch of calls."""
+        self.model.plan("root", list(calls))
+        await self.work(mode=mode)
+        return self.model.last().results
+
+    def start(self, *arguments, **options):
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        } | options
+        self.processes.append(subprocess.Popen([*PROGRAM, *arguments], cwd=self.repo, text=True, **options))
+        return self.processes[-1]
+
+    def cli(self, *arguments, stdin=None, code=0):
+        process = self.start(*arguments, **({"stdin": subprocess.PIPE} if stdin else {}))
+        out, err = process.communicate(stdin, PATIENCE)
+        assert (process.returncode, "Traceback" in err) == (code, False), out + err
+        return subprocess.CompletedProcess(arguments, code, out, err)
+
+    def events(self, *arguments, code=0):
+        return [json.loads(line) for line in self.cli(*arguments, "--json", code=code).stdout.splitlines()]
+
+    def agents(self):
+        return json.loads(self.cli("agents", "--json").stdout)
+
+
+async def ask(session, text="go", agent="root", **options):
+    outcome = await session.manager.followup(agent, text, **options)
+    await idle(session)
+    return outcome
+
+
+async def idle(session):
+    with anyio.fail_after(PATIENCE):
+        await session.manager.wait_idle()
+    assert [each.reason for each in session.tree.records.values() if each.status == "failed"] == []
