@@ -7,10 +7,20 @@ from codewhale.core.events import TextDelta
 from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
-from codewhale.providers.wire import CACHE_MARKER, Exchange, Reader, StreamFailure, Wire, latest, stand_in
+from codewhale.providers.wire import (
+    CACHE_MARKER,
+    Exchange,
+    Reader,
+    StreamFailure,
+    Wire,
+    latest,
+    legal_name,
+    stand_in,
+    stated_cost,
+)
 
 DEFAULT_MAX_TOKENS = 32_000
-_BEFORE_ADAPTIVE = re.compile(r"claude-3|claude-\w+-4(-[015]\b|-20|$)")
+_BEFORE_ADAPTIVE = re.compile(r"claude-3|claude-\w+-4([-.][015]\b|-20|$)")
 _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
 
 
@@ -70,6 +80,7 @@ class AnthropicReader(Reader):
             cached_tokens=read,
             cache_write_tokens=written,
             output_tokens=self._usage.get("output_tokens", 0),
+            cost=stated_cost(self._usage),
         )
 
 
@@ -135,7 +146,7 @@ class AnthropicWire(Wire):
         for part in reply.parts:
             state = (part.state or {}) if reply.origin == self.origin else {}
             if isinstance(part, ToolCall):
-                call = {"id": call_ids[part.id], "name": part.name, "input": part.parsed() or {}}
+                call = {"id": call_ids[part.id], "name": legal_name(part), "input": part.parsed() or {}}
                 blocks.append({"type": "tool_use", **call})
             elif isinstance(part, Text):
                 blocks += [{"type": "text", "text": part.text}] if part.text.strip() else []

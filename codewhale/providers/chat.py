@@ -17,8 +17,10 @@ from codewhale.providers.wire import (
     Wire,
     data_url,
     latest,
+    legal_name,
     replayable,
     stand_in,
+    stated_cost,
 )
 
 _THINK_TAGS = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
@@ -32,6 +34,9 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extra_content: Any = None
+
+    def is_whole(self) -> bool:
+        return ToolCall(id="", name="", arguments="".join(self.arguments)).parsed() is not None
 
 
 class ChatReader(Reader):
@@ -106,18 +111,23 @@ class ChatReader(Reader):
 
     def _call(self, fragment: Json) -> None:
         index, call_id, function = fragment.get("index"), fragment.get("id"), fragment.get("function") or {}
+        name, arguments = function.get("name"), function.get("arguments") or ""
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
         last = self._calls[-1] if self._calls else None
         call = last if index is None else self._by_index.get(index)
-        named_again = call and call.name and function.get("name") and not call_id and index is None
-        if call is None or named_again or (call_id and call.id and call_id != call.id):
+        if call and call_id and call.id not in ("", call_id):
+            call = None if name else next((each for each in self._calls if each.id == call_id), None)
+        elif call and call.name and name and not call_id:
+            # With no id to go by, a name starts a new call, unless the server repeats it on every fragment.
+            call = None if index is None or (arguments.startswith("{") and call.is_whole()) else call
+        if call is None:
             self._calls.append(call := _Call())
         if index is not None:
             self._by_index[index] = call
         call.id = call_id or call.id
-        call.name = function.get("name") or call.name
+        call.name = name or call.name
         call.extra_content = fragment.get("extra_content") or call.extra_content
-        arguments = function.get("arguments") or ""
-        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        call.arguments.append(arguments)
 
     def parts(self) -> list[Part]:
         text, reasoning = "".join(self._text), "".join(self._reasoning)
@@ -148,7 +158,7 @@ class ChatReader(Reader):
             cached_tokens=prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens", 0),
             cache_write_tokens=prompt.get("cache_write_tokens") or 0,
             output_tokens=output,
-            cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
+            cost=stated_cost(usage),
         )
 
 
@@ -231,7 +241,7 @@ class ChatWire(Wire):
             {
                 "id": call_ids[call.id],
                 "type": "function",
-                "function": {"name": call.name, "arguments": replayable(call)},
+                "function": {"name": legal_name(call), "arguments": replayable(call)},
                 **(call.state if same_model and call.state else {}),
             }
             for call in reply.tool_calls

@@ -16,7 +16,7 @@ class Preset:
     lists_limits: bool = True
     images: bool = True
     affinity_header: str | None = None  # carries the cache key
-    call_id_pattern: str = r"[\w-]{1,40}"
+    call_id_pattern: str | None = None
     output_cap: str = "max_tokens"
     asks_for_usage: bool = True
     takes_cache_key: bool = False
@@ -55,6 +55,7 @@ PRESETS = {
         price_id="google",
         lists_limits=False,
         needs_thought_signature=True,
+        reasoning_apart_from_output=True,
     ),
     "deepseek": Preset(
         "https://api.deepseek.com",

@@ -4,7 +4,17 @@ from codewhale.core.events import TextDelta
 from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
-from codewhale.providers.wire import Exchange, Reader, StreamFailure, Wire, data_url, replayable, stand_in
+from codewhale.providers.wire import (
+    Exchange,
+    Reader,
+    StreamFailure,
+    Wire,
+    data_url,
+    legal_name,
+    replayable,
+    stand_in,
+    stated_cost,
+)
 
 
 def _only(item: Json, *keys: str) -> Json:
@@ -68,6 +78,7 @@ class ResponsesReader(Reader):
             cached_tokens=details.get("cached_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or 0,
             output_tokens=usage.get("output_tokens") or 0,
+            cost=stated_cost(usage),
         )
 
 
@@ -118,10 +129,12 @@ class ResponsesWire(Wire):
         for part in reply.parts:
             state = (part.state or {}) if reply.origin == self.origin else {}
             if isinstance(part, ToolCall):
-                call = {"call_id": call_ids[part.id], "name": part.name, "arguments": replayable(part)}
+                call = {"call_id": call_ids[part.id], "name": legal_name(part), "arguments": replayable(part)}
                 items.append({"type": "function_call", **state, **call})
-            elif isinstance(part, Text) and part.text.strip():
-                items.append(_message(part.text) | state)
+            elif isinstance(part, Text):
+                # Even a blank message stays if it is the item that followed some reasoning.
+                if part.text.strip() or (reply.tool_calls and items and items[-1]["type"] == "reasoning"):
+                    items.append(_message(part.text) | state)
             elif state.get("encrypted_content") or state.get("content"):  # a bare id cannot be looked up
                 items.append({"type": "reasoning", **state})
         while items and items[-1]["type"] == "reasoning":  # refused without the item that followed it

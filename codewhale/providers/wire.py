@@ -21,10 +21,12 @@ from codewhale.core.messages import (
     Usage,
     UserMessage,
 )
+from codewhale.core.text import clean
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 
 CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
+_PORTABLE_ID = r"[\w-]{1,40}"
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Exchange:
 
 
 class StreamFailure(Exception):
-    """An error event in a stream. Its argument is the error's body."""
+    """An error event in a stream. Its argument is the error's body, parsed or not."""
 
 
 class Reader(ABC):
@@ -65,7 +67,7 @@ class Reader(ABC):
         """`[DONE]` came. Only on the chat wire does it close a stream."""
 
     def reply(self, origin: Origin) -> AssistantMessage:
-        parts, seen = self.parts(), set[str]()
+        parts, seen = list(map(_storable, self.parts())), set[str]()
         for place, part in enumerate(parts):
             if isinstance(part, ToolCall):
                 blank = part.arguments.strip() in ("", "null")
@@ -94,7 +96,7 @@ class Wire(ABC):
         self.preset = preset
         self._encoded = bytearray()
         self._encoded_count = 0
-        self._anchor: Message | None = None
+        self._sent: list[Message] = []
         self._first_use: dict[str, int] = {}
 
     @abstractmethod
@@ -128,15 +130,14 @@ class Wire(ABC):
 
     def _history(self, messages: Sequence[Message]) -> tuple[bytearray, bytes]:
         """All but the last two exchanges are encoded once and kept, while the history only grows."""
-        count = self._encoded_count
-        if count and not (len(messages) > count and messages[count] is self._anchor):
+        count, before, self._sent = self._encoded_count, self._sent, list(messages)
+        if self._sent[: len(before)] != before:  # cheap: lists compare their items by identity first
             self._encoded, self._first_use, count = bytearray(), {}, 0
         replies = [at for at in range(count + 1, len(messages)) if isinstance(messages[at], AssistantMessage)]
         spans = list(zip([count, *replies], [*replies, len(messages)], strict=True))
         for start, end in spans[:-2]:
             self._encoded += _items(self.encode(self._exchange(messages, start, end, recent=False)))
         self._encoded_count = spans[-2:][0][0]
-        self._anchor = messages[self._encoded_count]
         recent = (self._exchange(messages, start, end, recent=True) for start, end in spans[-2:])
         return self._encoded, _items(item for exchange in recent for item in self.encode(exchange))
 
@@ -144,18 +145,22 @@ class Wire(ABC):
         exchange = Exchange(recent=recent)
         for message in messages[start:end]:
             if isinstance(message, UserMessage):
-                exchange.texts.append(message.text)
+                exchange.texts.append(message.text if message.text.strip() else "(no text)")
             elif isinstance(message, ToolResult):
                 exchange.results.append(message)
             else:
-                exchange.reply = message
-                exchange.call_ids = {call.id: self._call_id(call.id, start) for call in message.tool_calls}
+                exchange.reply, own = message, message.origin == self.origin
+                exchange.call_ids = {
+                    call.id: self._call_id(call.id, start, own) for call in message.tool_calls
+                }
         return exchange
 
-    def _call_id(self, call_id: str, place: int) -> str:
+    def _call_id(self, call_id: str, place: int, own: bool) -> str:
         """The id itself if it is unique and legal here, else one that is the same on every request."""
         unique = self._first_use.setdefault(call_id, place) == place
-        if unique and re.fullmatch(self.preset.call_id_pattern, call_id, re.ASCII):
+        # A model's own ids stay as they are: its reasoning state may refer to them.
+        legal = self.preset.call_id_pattern or (".+" if own else _PORTABLE_ID)
+        if unique and re.fullmatch(legal, call_id, re.ASCII):
             return call_id
         return hashlib.sha256(f"{place}:{call_id}".encode()).hexdigest()[:9]
 
@@ -163,6 +168,11 @@ class Wire(ABC):
 def replayable(call: ToolCall) -> str:
     """Half a JSON object would be refused on every later request."""
     return call.arguments if call.parsed() is not None else "{}"
+
+
+def legal_name(call: ToolCall) -> str:
+    """A name that the model made up may be one that no request can hold."""
+    return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII) or "unnamed"
 
 
 def stand_in(reply: AssistantMessage) -> str:
@@ -179,7 +189,20 @@ def latest(totals: Json, update: Json | None) -> Json:
     return totals | {key: value for key, value in (update or {}).items() if value is not None}
 
 
+def stated_cost(usage: Json) -> float | None:
+    """OpenRouter says what a request cost, on every wire."""
+    cost = usage.get("cost")
+    return cost if isinstance(cost, int | float) else None
+
+
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
+
+def _storable(part: Part) -> Part:
+    """Opaque state can quote the model, and with it half a surrogate pair, which cannot be saved."""
+    if not part.state:
+        return part
+    return part.model_copy(update={"state": json.loads(clean(_ENCODER.encode(part.state)))})
 
 
 def _dump(value: object) -> bytes:
