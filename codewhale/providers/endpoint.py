@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 import httpx
-from httpx_sse import EventSource
+from httpx_sse import EventSource, ServerSentEvent
 
 from codewhale import __version__
 from codewhale.config.keys import Keys
@@ -31,16 +31,22 @@ MAX_STREAM_BYTES = 128 << 20
 MAX_EVENT_BYTES = 16 << 20
 MAX_ERROR_BYTES = 64 << 10
 LISTING_SECONDS = 10
+LINGER_SECONDS = 5
 
 _WIRES: dict[str, type[Wire]] = {"chat": ChatWire, "responses": ResponsesWire, "anthropic": AnthropicWire}
 _WINDOW_KEYS = ("max_input_tokens", "context_length", "context_window", "max_context_length", "max_model_len")
-_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_BUNDLE_ENVS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 @cache
 def tls_context(secure: bool) -> ssl.SSLContext:
     """Shared, because loading the certificates is slow. Plain HTTP needs none of them."""
-    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if not secure:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if bundle := next(filter(None, map(os.environ.get, _BUNDLE_ENVS)), None):
+        return ssl.create_default_context(cafile=bundle, capath=os.environ.get("SSL_CERT_DIR") or None)
+    return httpx.create_ssl_context()
 
 
 class Endpoint:
@@ -69,7 +75,7 @@ class Endpoint:
             return httpx.AsyncClient(
                 headers=self._headers,
                 timeout=httpx.Timeout(self._idle_timeout, connect=min(20, self._idle_timeout)),
-                verify=tls_context(self.preset.base_url.startswith("https")),
+                verify=tls_context(self.preset.base_url.lower().startswith("https")),
                 limits=httpx.Limits(keepalive_expiry=60),
             )
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
@@ -95,14 +101,15 @@ class Endpoint:
         try:
             yield
         except StreamFailure as failure:
-            raise classify(self.name, None, self.keys.redact(json.dumps(failure.args[0])), {}) from None
+            body = failure.args[0] if isinstance(failure.args[0], str) else json.dumps(failure.args[0])
+            raise classify(self.name, None, self.keys.redact(body), {}) from None
         except (httpx.TimeoutException, TimeoutError) as error:
             raise ProviderError(f"{where} went silent.", "transient") from error
         except httpx.ConnectError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise ProviderError(f"{where}: {error}. SSL_CERT_FILE names a custom authority.") from error
-            message = f"Cannot reach {where}: {error}. Check the address, and that the server is running."
-            raise ProviderError(message, "transient") from error
+            advice = "Check the address, any proxy, and that the server is running."
+            raise ProviderError(f"Cannot reach {where}: {error}. {advice}", "transient") from error
         except (httpx.HTTPError, ssl.SSLError) as error:
             raise ProviderError(f"The connection to {where} broke: {error!r}", "transient") from error
         except _MALFORMED as error:
@@ -115,7 +122,7 @@ class HttpModel(Model):
         self.origin = Origin(wire=endpoint.preset.wire, provider=endpoint.name, model=name)
         self.name = f"{endpoint.name}/{name}"
         self.backoff = endpoint.backoff
-        self.takes_effort = True
+        self.refused_efforts: set[str] = set()
         self._limits: Limits | None = None
         self._asking = anyio.Lock(fast_acquire=True)
 
@@ -152,7 +159,7 @@ class HttpModel(Model):
         if not window and preset.price_id:
             window = await anyio.to_thread.run_sync(catalogue.context_window, name, preset.price_id)
         max_output = own.max_output_tokens
-        if not max_output and preset.wire == "anthropic" and entry.get("max_tokens"):
+        if not max_output and preset.wire == "anthropic" and isinstance(entry.get("max_tokens"), int):
             max_output = min(entry["max_tokens"], DEFAULT_MAX_TOKENS)
         adaptive = _dig(entry, "capabilities", "thinking", "types", "adaptive", "supported")
         return Limits(window or DEFAULT_WINDOW, max_output, adaptive)
@@ -177,7 +184,7 @@ class _Connection(Model):
 
     async def complete(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         limits = await self.limits()
-        if not self._model.takes_effort:
+        if request.effort in self._model.refused_efforts:
             request = replace(request, effort=None)
         body, reader = self._wire.body(request, limits), self._wire.reader(self._endpoint.preset, on_delta)
         try:
@@ -186,7 +193,7 @@ class _Connection(Model):
                 reply = reader.reply(self._model.origin)
         except ProviderError as error:
             if error.kind == "effort" and request.effort:
-                self._model.takes_effort = False
+                self._model.refused_efforts.add(request.effort)
                 return await self.complete(request, on_delta)
             if error.kind == "overflow":
                 limits.window = min(limits.window, stated_window(error) or limits.window)
@@ -205,9 +212,8 @@ class _Connection(Model):
         except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
             if not kept_alive:
                 raise
-            response = await self._client.send(
-                request, stream=True
-            )  # the server had closed an idle connection
+            # The server had closed an idle connection, which is no reason to wait.
+            response = await self._client.send(request, stream=True)
         try:
             await self._endpoint.raise_for_status(response)
             await self._read(response, reader)
@@ -219,36 +225,52 @@ class _Connection(Model):
     async def _read(self, response: httpx.Response, reader: Reader) -> None:
         stream, any_event = _BoundedStream(response, self._endpoint.name), False
         framed = httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
-        with anyio.CancelScope() as lingering:
-            async with aclosing(EventSource(framed).aiter_sse()) as events:
-                async for event in events:
-                    stream.since_event, any_event = 0, True
-                    if event.data == "[DONE]":
-                        reader.done_marker()
-                    elif event.data.strip():
-                        reader.feed(json.loads(event.data))
-                    if reader.closed:  # usage may still follow, but a server that never hangs up costs little
-                        lingering.deadline = anyio.current_time() + 5
-        if not any_event and stream.start.lstrip()[:1] in (b"{", b"[", b"<"):
-            body = self._endpoint.keys.redact(stream.start.decode(errors="replace"))
-            raise classify(self._endpoint.name, None, body, {})
+        try:
+            with anyio.CancelScope() as lingering:
+                async with aclosing(EventSource(framed).aiter_sse()) as events:
+                    async for event in events:
+                        stream.since_event, any_event = 0, True
+                        _feed(reader, event)
+                        if (
+                            reader.closed
+                        ):  # usage or an error may still follow, but the server may never hang up
+                            lingering.deadline = min(
+                                lingering.deadline, anyio.current_time() + LINGER_SECONDS
+                            )
+        except httpx.TransportError:
+            if not reader.closed:  # a whole reply is paid for, however its connection ends
+                raise
+        if not any_event and stream.start.lstrip().startswith((b"{", b"[", b"<")):
+            raise StreamFailure(stream.start.decode(errors="replace"))
         if not reader.closed:
             raise ProviderError(
                 f"{self._endpoint.name} ended its stream before the reply was whole.", "transient"
             )
 
 
+def _feed(reader: Reader, event: ServerSentEvent) -> None:
+    data = event.data.strip()
+    if event.event == "error":
+        raise StreamFailure(data)
+    if data == "[DONE]":
+        reader.done_marker()
+    elif data.startswith("{") or (
+        data and event.event == "message"
+    ):  # a gateway's own events may be plain text
+        reader.feed(json.loads(data))
+
+
 class _BoundedStream(httpx.AsyncByteStream):
     def __init__(self, response: httpx.Response, provider: str) -> None:
         self._response, self._provider = response, provider
-        self.start = b""
+        self.start = bytearray()  # in case it is an error, and no stream
         self.since_event = 0
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         total = 0
         async for chunk in self._response.aiter_bytes():
-            if total < 2048:
-                self.start += chunk[:2048]
+            if total < MAX_ERROR_BYTES:
+                self.start += chunk[: MAX_ERROR_BYTES - total]
             total += len(chunk)
             self.since_event += len(chunk)
             if total > MAX_STREAM_BYTES or self.since_event > MAX_EVENT_BYTES:

@@ -13,7 +13,7 @@ from codewhale.core.text import one_line
 
 _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_error"
-    r"|credit balance is too low|specified api usage limits|quotaid\W+\w*perday"
+    r"|credit balance is too low|specified (workspace )?api usage limits|quotaid\W+\w*perday"
 )
 _RATE_LIMIT = re.compile(r"rate[ _-]limit|slow_down|too many requests")
 _BAD_KEY = re.compile(
@@ -28,15 +28,19 @@ _OVERFLOW = re.compile(
 _REASONING = re.compile(
     r"bound to a different conversation|invalid_encrypted_content|thought[ _]signature"
     r"|signature\W+in\W+thinking|type 'reasoning' was provided without|required 'reasoning' item"
+    r"|thinking\W+blocks.{0,60}cannot be modified|thinking\.signature|item with id 'rs_"
 )
 _IMAGES = re.compile(r"image[ _.](input|url|source|exceeds|dimensions)|(support|process|invalid).{0,30}image")
-_EFFORT = re.compile(r"reasoning[ _.]?effort|output_config|adaptive thinking")
+_EFFORT = re.compile(
+    r"reasoning[ _.]?effort|reasoning\.summary|output_config|adaptive thinking|support thinking"
+)
 _SERVER_SETUP = re.compile(r"--jinja|--enable-auto-tool-choice")
 _REJECTED = re.compile(r"invalid_request_error|invalid_prompt|not_found_error|permission_error")
 _WINDOW = re.compile(
     r"(?:> |context length is |prompt length is |context size \(|model with |tokens allowed \()(\d{3,})"
 )
-_ADVICE = {"auth": " Check the key.", "quota": " Add credit, or choose another model."}
+_MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
+_ADVICE = {"auth": "Check the key.", "quota": "Add credit, or choose another model."}
 
 
 def classify(provider: str, status: int | None, body: str, headers: Mapping[str, str]) -> ProviderError:
@@ -45,13 +49,16 @@ def classify(provider: str, status: int | None, body: str, headers: Mapping[str,
     if status is None:
         codes = (error.get("status_code"), error.get("code"))
         status = next((code for code in codes if isinstance(code, int)), None)
-    kind = _kind(status, body.lower())
+    # A proxy's web page can hold any words, so only its status counts.
+    kind = _kind(status, "" if body.lstrip().startswith("<") else body.lower())
     if headers.get("x-should-retry") == "true" and kind == "rejected":
         kind = "transient"
     elif headers.get("x-should-retry") == "false" and kind in ("transient", "rate_limit"):
         kind = "rejected"
     what = f"answered {status}" if status else "reported an error"
-    message = f"{provider} {what}: {_words(error, body)}{_ADVICE.get(kind, '')}"
+    message = f"{provider} {what}: {_words(error, body)}"
+    if kind in _ADVICE:
+        message = f"{message.removesuffix('.')}. {_ADVICE[kind]}"
     return ProviderError(message, kind, _retry_after(headers, body))
 
 
@@ -62,6 +69,9 @@ def stated_window(error: ProviderError) -> int | None:
 
 
 def _kind(status: int | None, text: str) -> ErrorKind:
+    # Groq checks the model's call itself, and another try usually mends it. First, as it quotes the model.
+    if "tool_use_failed" in text:
+        return "transient"
     if status == 402 or _QUOTA.search(text):
         return "quota"
     if status == 429 or _RATE_LIMIT.search(text):
@@ -70,8 +80,6 @@ def _kind(status: int | None, text: str) -> ErrorKind:
         return "auth"
     if status == 413 or _OVERFLOW.search(text):
         return "overflow"
-    if "tool_use_failed" in text:  # Groq checks the model's call itself; another try usually mends it
-        return "transient"
     if _REASONING.search(text):
         return "reasoning"
     if _IMAGES.search(text):
@@ -98,7 +106,7 @@ def _error_object(body: str) -> dict[str, Any]:
 
 
 def _words(error: dict[str, Any], body: str) -> str:
-    words = error.get("message") or error.get("detail") or error.get("error") or re.sub("<[^<>]*>", " ", body)
+    words = error.get("message") or error.get("detail") or error.get("error") or _MARKUP.sub(" ", body)
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         words = f"{words}: {metadata['raw']}"
     return one_line(str(words), 600) or "(no message)"

@@ -34,7 +34,7 @@ class Providers:
         return self._models[name]
 
     def endpoint(self, name: str) -> Endpoint:
-        name = next((known for known in self.names if known.lower() == name.lower()), name)
+        name = self._spelled(name)
         if name not in self.names:
             raise UsageError(
                 f"There is no provider {name!r}.{nearest(name, self.names)} Use one of "
@@ -45,7 +45,7 @@ class Providers:
             if not preset.base_url:
                 raise UsageError(f"[providers.{name}] needs a base_url in {config_file()}.")
             key_env = self.key_env(name)
-            if preset.key_envs and not key_env:
+            if preset.key_envs and not key_env and (own.api_key_env or not own.base_url):
                 raise UsageError(f"{name} needs a key: set {preset.key_envs[0]} in the environment.")
             if key_env and not (self.keys.get(key_env).isascii() and self.keys.get(key_env).isprintable()):
                 raise UsageError(f"{key_env} holds characters that no key has. Copy it again.")
@@ -61,6 +61,7 @@ class Providers:
         return [name for name in self.names if name in self._settings.providers or self.key_env(name)]
 
     def preset(self, name: str) -> Preset:
+        name = self._spelled(name)
         own = self._settings.providers.get(name, ProviderSettings())
         preset = PRESETS.get(name) or _preset_by_host(own.base_url)
         base_url = own.base_url or os.environ.get(preset.url_env or "") or preset.base_url
@@ -68,13 +69,17 @@ class Providers:
             base_url = base_url and valid_url(base_url).rstrip("/")
         except ValueError as error:
             raise UsageError(f"{preset.url_env}: {error}.") from error
+        wire = own.wire or preset.wire
         return replace(
             preset,
-            base_url=base_url,
-            wire=own.wire or preset.wire,
+            base_url=base_url.removesuffix("/v1") if wire == "anthropic" else base_url,  # its paths have one
+            wire=wire,
             key_envs=(own.api_key_env,) if own.api_key_env else preset.key_envs,
             images=preset.images if own.images is None else own.images,
         )
+
+    def _spelled(self, name: str) -> str:
+        return next((known for known in self.names if known.lower() == name.strip().lower()), name)
 
 
 def _preset_by_host(base_url: str | None) -> Preset:
