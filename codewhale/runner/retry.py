@@ -20,21 +20,29 @@ T = TypeVar("T")
 async def with_retries(attempt: Callable[[], Awaitable[T]], backoff: Backoff, emit: Emit) -> T:
     failures = 0
     while True:
-        wait = max(0, backoff.until - time.monotonic())
-        if wait or failures:
-            wait *= random.uniform(1, 1.25)  # so that those who waited together do not return together
-            emit(Retrying(backoff.reason, wait))
-            await anyio.sleep(wait)
+        await _hold_back(backoff, emit, again=failures > 0)
         try:
             return await attempt()
         except ProviderError as error:
             failures += 1
-            if (
-                not error.retryable
-                or failures >= backoff.attempts
-                or (error.retry_after or 0) > MAX_RETRY_AFTER
-            ):
+            if not error.retryable or (error.retry_after or 0) > MAX_RETRY_AFTER:
                 raise
-            delay = error.retry_after or min(MAX_DELAY, backoff.first_delay * 2 ** min(failures - 1, 20))
-            backoff.until = max(backoff.until, time.monotonic() + delay)
-            backoff.reason = str(error)
+            giving_up = failures >= backoff.attempts
+            if (
+                error.retry_after or not giving_up
+            ):  # a wait that the provider asks for binds the others anyway
+                delay = error.retry_after or min(MAX_DELAY, backoff.first_delay * 2 ** min(failures - 1, 20))
+                backoff.until = max(backoff.until, time.monotonic() + delay)
+                backoff.reason = str(error)
+            if giving_up:
+                raise
+
+
+async def _hold_back(backoff: Backoff, emit: Emit, again: bool) -> None:
+    """A retry is announced even with no wait, so that its first try's text is discarded."""
+    # A loop, because another agent may be told to wait longer meanwhile.
+    while (wait := max(0, backoff.until - time.monotonic())) or again:
+        wait *= random.uniform(1, 1.25)  # so that those who waited together do not return together
+        emit(Retrying(backoff.reason, wait))
+        await anyio.sleep(wait)
+        again = False
