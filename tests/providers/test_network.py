@@ -1,0 +1,132 @@
+"""Proxies and certificates, with every server on loopback."""
+
+import select
+import shutil
+import socket
+import ssl
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from codewhale.core.errors import ProviderError
+from codewhale.providers.endpoint import tls_context
+from tests.providers.streams import ask
+from tests.support.server import Handler, ModelServer
+
+
+class Tunnel(Handler):
+    def do_CONNECT(self):
+        self.server.visited.append(self.path)
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self.send_response(200)
+            self.end_headers()
+            other = {far: self.connection, self.connection: far}
+            while data := (end := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[end].sendall(data)
+
+
+@contextmanager
+def serving():
+    server = ModelServer()
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture(autouse=True)
+def unshared_context():
+    tls_context.cache_clear()
+    yield
+    tls_context.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl to make a certificate")
+    folder = tmp_path_factory.mktemp("certificates")
+    for command in (
+        "req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key -out own.pem -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1",
+        "rehash .",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True)
+    return folder / "own.pem"
+
+
+@pytest.fixture
+def secure(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, certificate.with_name("key"))
+    with serving() as server:
+
+        def accept():
+            connection, address = server.socket.accept()
+            return context.wrap_socket(connection, server_side=True), address
+
+        server.get_request, server.url = accept, server.url.replace("http", "https")
+        yield server
+
+
+@pytest.fixture
+def proxy():
+    with serving() as server:
+        server.RequestHandlerClass = Tunnel
+        yield server
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "http_proxy", "ALL_PROXY"])
+async def test_plain_requests_go_to_the_proxy(on, model, proxy, monkeypatch, variable):
+    monkeypatch.setenv(variable, proxy.url.replace("//", "//me:word@"))
+    await ask(on())
+    assert (proxy.asked[0].path, model.asked) == (f"{model.url}/v1/chat/completions", [])
+    assert proxy.asked[0].headers["proxy-authorization"] == "Basic bWU6d29yZA=="
+
+
+async def test_no_proxy_exempts_a_host(on, model, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    await ask(on())
+    assert (len(model.asked), proxy.asked) == (1, [])
+
+
+async def test_secure_requests_are_tunnelled(on, secure, proxy, certificate, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    await ask(on(base_url=secure.url))
+    assert (proxy.visited, proxy.asked, len(secure.asked)) == ([f"127.0.0.1:{secure.server_port}"], [], 1)
+
+
+@pytest.mark.parametrize(
+    "variable", ["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
+)
+async def test_a_custom_authority_is_trusted(on, secure, certificate, monkeypatch, variable):
+    monkeypatch.setenv(variable, str(certificate.parent if variable == "SSL_CERT_DIR" else certificate))
+    assert (await ask(on(base_url=secure.url.upper()))).text == "root is done."
+
+
+async def test_an_unknown_authority_is_refused_for_good(on, secure):
+    with pytest.raises(ProviderError, match="SSL_CERT_FILE") as caught:
+        await ask(on(base_url=secure.url))
+    assert (caught.value.retryable, secure.asked) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("SSL_CERT_FILE", "missing.pem"), ("HTTPS_PROXY", "ftp://{}")]
+)
+async def test_a_bad_variable_is_named_as_the_cause(on, secure, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value.format(f"127.0.0.1:{secure.server_port}"))
+    with pytest.raises(ProviderError, match="Check the proxy and certificate variables"):
+        await ask(on(base_url=secure.url))
+
+
+async def test_a_server_that_is_down_is_named_without_its_password(on):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(ProviderError, match=f"Cannot reach local at http://{address}") as caught:
+            await ask(on(base_url=f"http://me:word@{address}"))
+    assert caught.value.retryable
