@@ -195,7 +195,7 @@ class Worker(InnerHook):
         brief, deny = record.brief, team.policy.rules.deny
         specs = [
             spec
-            for spec in (*(tool.spec for tool in tools), *team.mcp.specs())
+            for spec in (*(tool.spec for tool in tools), *team.mcp.specs(brief.posture.read_only))
             if may_use(spec.name, brief.posture, brief.allowed_tools)
             and not deny.for_tool(spec.name)
             and (spec.name != "agent" or brief.depth < team.config.settings.agents.max_depth)

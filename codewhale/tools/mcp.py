@@ -39,6 +39,7 @@ class Server:
         self.tools: dict[
             str, tuple[str, ToolSpec]
         ] = {}  # by our name: the server's name for it, and its spec
+        self.readers: set[str] = set()  # the tools that the server declares to be read-only
         self.settled = anyio.Event()  # the present attempt to connect is over
         self._shop, self._folder, self._tell = shop, folder, tell
         self._log = shop.output / f"mcp-{_legal(name)}.log"
@@ -115,7 +116,7 @@ class Server:
             yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
     async def _list_tools(self, client: "Client") -> None:
-        tools, cursor = {}, None
+        tools, readers, cursor = {}, set(), None
         while client.server_capabilities.tools:
             page = await client.list_tools(cursor=cursor)
             for tool in page.tools:
@@ -127,11 +128,13 @@ class Server:
                     name=name, description=(tool.description or tool.name)[:2000], parameters=schema
                 )
                 tools[name] = (tool.name, spec)
+                if tool.annotations and tool.annotations.read_only_hint:
+                    readers.add(name)
             if len(tools) > MAX_TOOLS:
                 raise ToolError(f"it lists more than {MAX_TOOLS} tools")
             if not (cursor := page.next_cursor):
                 break
-        self.tools = tools
+        self.tools, self.readers = tools, readers
 
 
 class McpServers:
@@ -152,8 +155,13 @@ class McpServers:
                 await server.settled.wait()
         return [server.name for server in self.servers if not server.settled.is_set()]
 
-    def specs(self) -> list[ToolSpec]:
-        return [spec for server in self.servers for _, spec in server.tools.values()]
+    def specs(self, only_readers: bool) -> list[ToolSpec]:
+        return [
+            spec
+            for server in self.servers
+            for name, (_, spec) in server.tools.items()
+            if name in server.readers or not only_readers
+        ]
 
     def tool(self, name: str, bench: Workbench) -> "McpTool | None":
         """A stored tool may be called before its server has connected, so a prefix is enough."""
@@ -173,11 +181,14 @@ class McpTool(BenchTool[Json]):
         return arguments
 
     async def run(self, call: Call, arguments: Json) -> ToolResult:
-        await self.gate.calling(call, self.name, to_json(arguments))
         server = self._server
-        client = await server.connected()
+        await server.connected()
         if self.name not in server.tools:
             raise ToolError(f"not run: the MCP server {server.name} no longer has this tool.")
+        self._check_posture()
+        await self.gate.calling(call, self.name, to_json(arguments))
+        self._check_posture()  # the mode may have changed while the user thought
+        client = await server.connected()
         await call.begin()
         try:
             with anyio.fail_after(server.settings.timeout):
@@ -198,6 +209,11 @@ class McpTool(BenchTool[Json]):
                 f"The connection broke ({_cause(error)}). The call may have taken effect."
             ) from error
         return self._result(call, answer)
+
+    def _check_posture(self) -> None:
+        if self.gate.posture.read_only and self.name not in self._server.readers:
+            who = "this agent may call" if self.gate.own_posture.read_only else "plan mode allows"
+            raise ToolError(f"denied: {who} only the MCP tools that their server declares read-only.")
 
     def _result(self, call: Call, answer: "CallToolResult") -> ToolResult:
         texts, image = [], None

@@ -4,9 +4,10 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
+import psutil
 
 from codewhale.config.paths import config_file
 from codewhale.core.events import Notice
@@ -24,6 +25,14 @@ def until(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            living += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+    return living
 
 
 async def eventually(condition):

@@ -1,0 +1,48 @@
+"""A session in a process of its own, which kills itself at a chosen instant."""
+
+import itertools
+import os
+import signal
+from pathlib import Path
+
+import anyio
+
+from codewhale.session.session import Options, Session
+from codewhale.store.database import Database
+from codewhale.store.sessions import sessions_of
+from codewhale.tools import disk
+from codewhale.tools.processes import Command
+
+
+def run_until_instant(environment, repo, fatal):
+    """The instants are just before and after every commit, and just after every effect."""
+    os.environ.clear()
+    os.environ.update(environment)
+    instants = itertools.count()
+    commit, save, start = Database.commit, disk.save, Command.start
+
+    def instant():
+        if next(instants) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    async def committing(*arguments):
+        instant()
+        await commit(*arguments)
+        instant()
+
+    async def starting(*arguments):
+        await start(*arguments)
+        instant()
+
+    Database.commit, Command.start = committing, starting
+    disk.save = lambda *arguments: (save(*arguments), instant())
+    anyio.run(carry_on, Path(repo))
+
+
+async def carry_on(repo):
+    async with Session.open(Options(repo, next(iter(sessions_of(repo)), None), mode="full")) as session:
+        await session.begin()
+        await (session.manager.carry_on() if session.team.turn else session.manager.followup("root", "go"))
+        with anyio.fail_after(30):
+            await session.finish()
+    return session

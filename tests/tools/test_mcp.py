@@ -1,0 +1,112 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from codewhale.config.loading import load_config
+from tests.support.calls import spawn
+from tests.support.home import alive, ask, eventually, until
+
+TESTS = Path(__file__).parent.parent
+NPM = TESTS / "mcp-servers/node_modules/.bin"
+needs_npm = pytest.mark.skipif(not NPM.exists(), reason="run `npm install` in tests/mcp-servers")
+
+
+def own_server(*arguments, more=""):
+    args = [str(TESTS / "support/mcp_server.py"), *arguments]
+    return f"[mcp.own]\ncommand = {json.dumps(sys.executable)}\nargs = {json.dumps(args)}\n{more}\n"
+
+
+def own(tool, **arguments):
+    return f"mcp__own__{tool}", arguments
+
+
+async def test_every_page_of_tools_is_offered_results_are_bounded_and_no_key_is_passed(home, model):
+    home.settings(own_server())
+    echo, big, odd, environment = await home.results(
+        own("echo", a=1), own("big"), own("odd_name_"), own("environment")
+    )
+    assert len([name for name in model.last().tools if name.startswith("mcp__own__")]) == 6
+    assert (echo, odd) == ('{"a": 1}', "{}") and len(big) < 50_000 and "; read " in big
+    assert "HOME" in environment and "TEST_KEY" not in environment
+
+
+async def test_a_call_has_a_deadline_and_a_dead_server_is_started_again(home):
+    home.settings(own_server(more="timeout = 1"))
+    hung, died, echo = await home.results(own("hang"), own("die"), own("echo"))
+    assert "No answer in 1 s" in hung and "may have taken effect" in died and echo == "{}"
+    assert "notifications/cancelled" in home.text("mcp.log")
+
+
+async def test_servers_that_never_start_do_not_block_the_run(home):
+    home.settings(
+        '[mcp.mute]\ncommand = "sleep"\nargs = ["600"]\nconnect_timeout = 0.2\n[mcp.absent]\ncommand = "no-such-program"'
+    )
+    assert (await home.work()).root.status == "completed"
+    assert len(home.notices) == 2 and "deadline" in str(home.notices) and "not found" in str(home.notices)
+
+
+async def test_mcp_tools_pass_through_approvals_rules_and_posture(home, model):
+    home.settings(own_server() + '[permissions]\nallow = ["mcp__own__echo"]\ndeny = ["mcp__own__die"]')
+    model.plan("*", [own("echo")])
+    allowed, asks, denied, *_ = await home.results(
+        own("echo"), own("big"), own("die"), spawn("a"), spawn("b", type="scout"), mode="ask"
+    )
+    assert allowed == "{}" and "needs approval" in asks and "not available" in denied
+    assert model.last("a").results == ["{}"] and model.last("b").results != ["{}"]
+    assert [name for name in model.last("b").tools if name.startswith("mcp")] == ["mcp__own__environment"]
+    assert "plan mode" in (await home.results(own("echo"), mode="plan"))[0]
+
+
+def test_after_kill_9_the_server_is_gone_and_its_call_is_not_repeated(home, model):
+    home.settings(own_server("--stubborn"))
+    model.plan("root", [own("hang")], [own("echo")])
+    process = home.start("exec", "go", "--mode", "full")
+    until(lambda: home.has("mcp.log") and "hang" in home.text("mcp.log"))
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    until(lambda: not alive(family))
+    home.settings(own_server())
+    home.cli("exec", "--continue")
+    assert "interrupted" in model.last().results[0] and model.last().results[1] == "{}"
+    assert home.text("mcp.log").count("hang") == 1
+
+
+@needs_npm
+async def test_the_filesystem_server_from_a_trusted_mcp_json(home, model):
+    server = {"type": "stdio", "command": str(NPM / "mcp-server-filesystem"), "args": ["${UNSET:-.}"]}
+    home.put(".mcp.json", json.dumps({"mcpServers": {"files": server}}))
+    call = ("mcp__files__read_text_file", {"path": str(home.put("a.txt", "from the disk"))})
+    assert "not available" in (await home.results(call))[0] and "trust" in home.notices[0]
+    load_config(home.repo).trust()
+    assert await home.results(call) == ["from the disk"]
+
+
+@needs_npm
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_the_everything_server(home, model, transport):
+    program = str(NPM / "mcp-server-everything")
+    home.settings(f"[mcp.all]\ncommand = {json.dumps(program)}")
+    if transport == "http":
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        server = subprocess.Popen(
+            [program, "streamableHttp"], env=os.environ | {"PORT": str(port)}, stdout=subprocess.DEVNULL
+        )
+        home.processes.append(server)
+        await eventually(lambda: psutil.Process(server.pid).net_connections())
+        home.settings(f'[mcp.all]\nurl = "http://127.0.0.1:{port}/mcp"')
+    model.plan(
+        "root",
+        [("mcp__all__echo", {"message": "hi"}), ("mcp__all__get-tiny-image", {}), ("mcp__all__echo", {})],
+    )
+    async with home.session() as session:
+        await ask(session)
+        assert session.team.mcp.servers[0].status.startswith("connected")
+    echo, _, bad = model.last().results
+    assert echo == "Echo: hi" and "data:image/png" in model.last().told and "message" in bad
