@@ -1,0 +1,77 @@
+import itertools
+
+import pytest
+
+from tests.support.calls import control, sh, spawn
+from tests.support.home import ask, idle
+from tests.support.server import failure
+
+WINDOW = 12_000
+TODO = ("todo", {"items": [{"text": "paint the fence", "status": "doing"}]})
+
+
+def long_job(model, job, summary, opening=(), steps=25, window=WINDOW):
+    work = iter([*opening, *([sh(f"seq {number}000 {number}600")] for number in range(100, 100 + steps))])
+
+    def reply(asked):
+        if asked.tokens > window:
+            return failure(400, "context_length_exceeded")
+        return summary if asked.body.get("tool_choice") == "none" else next(work, "finished")
+
+    model.plan(job, then=reply)
+
+
+@pytest.mark.parametrize(
+    "summary", ["SUMMARY", "", failure(400), "far too long " * 9000], ids=["good", "empty", "error", "huge"]
+)
+async def test_a_run_many_times_its_window_keeps_the_words_the_todos_and_the_children(home, model, summary):
+    home.settings(window=WINDOW)
+    long_job(model, "root", summary, [[TODO, spawn("kid"), control("wait", "kid")]])
+    tree = await home.work("never touch the attic")
+    assert tree.root.result == "finished" and max(each.tokens for each in model.asked) <= WINDOW
+    told = model.last().told
+    assert (
+        told.count("never touch the attic") == 1
+        and "▸ paint the fence" in told
+        and tree.resolve("kid").id in told
+    )
+    assert ("SUMMARY" in told) == (summary == "SUMMARY")
+    turns = [each for each in model.of("root") if "tool_choice" not in each.body]
+    breaks = sum(not b.extends(a) for a, b in itertools.pairwise(turns))
+    assert 0 < breaks == len(model.of("root")) - len(turns)
+
+
+async def test_an_overflow_from_a_window_smaller_than_stated_compacts_and_goes_on(home, model):
+    model.plan("root", [spawn("kid")])
+    long_job(model, "kid", "SUMMARY", window=9000)
+    assert (await home.work()).resolve("kid").result == "finished"
+
+
+async def test_compact_by_hand_spends_one_request_and_survives_a_restart(home, model):
+    long_job(model, "root", "SUMMARY", steps=8)
+    async with home.session() as session:
+        await ask(session, "first words")
+        before = len(model.asked)
+        await session.manager.compact("root")
+        await idle(session)
+        assert (len(model.asked), session.tree.root.result) == (before + 1, "finished")
+    await home.work("second words", resume=True)
+    assert model.last().tokens < model.asked[before - 1].tokens * 0.7
+    assert [model.last().told.count(each) for each in ("first words", "SUMMARY", "second words")] == [1, 1, 1]
+
+
+async def test_a_prompt_that_can_never_fit_parks_instead_of_looping(home, model):
+    long_job(model, "root", "SUMMARY", window=100)
+    root = (await home.work()).root
+    assert root.status == "interrupted" and "context_length_exceeded" in root.reason and len(model.asked) == 1
+
+
+async def test_many_results_at_once_are_bounded_together(home, model):
+    home.settings("[agents]\nmax_running = 40", window=WINDOW)
+    names = [f"k{number}" for number in range(30)]
+    opening = iter([[*map(spawn, names), *(control("wait", name) for name in names)]])
+    model.plan("root", then=lambda asked: "SUMMARY" if "tool_choice" in asked.body else next(opening, "ok"))
+    model.plan("*", lambda asked: f"<{asked.job}> " + "words " * 3000)
+    await home.work()
+    assert max(each.tokens for each in model.of("root")) <= WINDOW
+    assert all(any(f"<{name}>" in each.told for each in model.of("root")) for name in names)
