@@ -1,0 +1,164 @@
+import resource
+import sqlite3
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from codewhale.core.errors import StoreError
+from codewhale.session.saved import look_at
+from codewhale.store.database import open_database
+from codewhale.store.ownership import Ownership
+from codewhale.store.schema import MIGRATIONS
+from codewhale.store.sessions import SessionFolder, find_session
+from tests.support.calls import control, sh, spawn, write
+from tests.support.home import ask, eventually, idle
+from tests.support.server import Say
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def execute(database, script):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(script)
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+async def test_a_store_of_each_released_schema_opens_whole_and_resumes(home, model, version):
+    folder = SessionFolder.create(home.repo)
+    folder.database.unlink()
+    execute(
+        folder.database, (FIXTURES / f"store-v{version}.sql").read_text().replace("/project", str(home.repo))
+    )
+    folder.mark_used()
+    async with home.session(resume=True) as session:
+        await ask(session, "and now?", "kid")
+        assert [each.status for each in session.tree.records.values()] == [
+            "completed",
+            "interrupted",
+            "completed",
+            "completed",
+        ]
+        assert not session.team.journal.damage and len(session.team.journal.changes()) == 1
+    assert (
+        model.last("kid").results == ["Created a.txt (+1 −0).", "hello"]
+        and "a steer" in model.last("kid").told
+    )
+
+
+def test_a_migration_runs_after_a_backup_and_a_failed_one_changes_nothing(tmp_path):
+    first, path = [["CREATE TABLE a (x)", "INSERT INTO a VALUES (1)"]], tmp_path / "store.db"
+    open_database(path, first).close()
+    with pytest.raises(StoreError):
+        open_database(path, [*first, ["DROP TABLE a", "NONSENSE"]])
+    with closing(open_database(path, [*first, ["ALTER TABLE a ADD y DEFAULT 2"]])) as upgraded:
+        assert upgraded.execute("SELECT * FROM a").fetchall() == [(1, 2)]
+    with closing(open_database(tmp_path / "store.db.v1.backup", first)) as backup:
+        assert backup.execute("SELECT * FROM a").fetchall() == [(1,)]
+
+
+async def test_a_store_from_a_newer_release_is_refused_untouched(home):
+    await home.work()
+    execute(database := find_session(home.repo).database, "PRAGMA user_version = 99")
+    before = database.read_bytes()
+    with pytest.raises(StoreError, match="schema version 99, from a newer release"):
+        await home.work(resume=True)
+    assert database.read_bytes() == before
+
+
+async def test_a_damaged_database_is_set_aside_and_never_overwritten(home):
+    await home.work()
+    (folder := find_session(home.repo)).database.write_bytes(b"not a database" * 500)
+    with pytest.raises(StoreError, match="set aside"):
+        await home.work(resume=True)
+    assert [each.read_bytes()[:14] for each in folder.path.glob("damaged-*journal.db")] == [b"not a database"]
+    assert (await home.work()).root.status == "completed"
+
+
+@pytest.mark.parametrize("row", range(8))
+async def test_one_damaged_row_is_reported_and_repeats_no_effect(home, model, row):
+    model.plan("root", [spawn("kid"), spawn("other")])
+    model.plan("kid", [sh("echo a >> log")], [sh("echo b >> log")])
+    kid = (await home.work()).resolve("kid")
+    which = f"SELECT seq FROM journal WHERE agent_id = '{kid.id}' LIMIT 1 OFFSET {row}"
+    execute(find_session(home.repo).database, f"UPDATE journal SET body = x'7b00ff' WHERE seq = ({which})")
+    model.plan("kid")
+    async with home.session(resume=True) as session:
+        assert (await ask(session, "JOB kid", "kid")).record.status == "completed"
+        assert (await ask(session, "more", "other")).record.status == "completed"
+    assert home.text("log") == "a\nb\n" and sum("is damaged" in each for each in home.notices) == 1
+
+
+@pytest.mark.parametrize("name", ["root", "kid"])
+async def test_a_damaged_record_costs_only_itself(home, model, name):
+    model.plan("root", [spawn("kid"), spawn("other")])
+    victim = (await home.work("first words")).resolve(name)
+    execute(find_session(home.repo).database, f"UPDATE agents SET state = '{{' WHERE id = '{victim.id}'")
+    tree = await home.work("second", resume=True)
+    assert (
+        tree.resolve("other").status == tree.root.status == "completed" and "first words" in model.last().told
+    )
+    assert any(victim.id in each for each in home.notices)
+
+
+async def test_a_full_disk_stops_agents_before_their_next_effect_and_they_resume(home, model):
+    gate, limits = threading.Event(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    model.plan("root", [spawn("kid")])
+    model.plan("kid", Say(calls=[sh("touch effect")], pause=gate))
+    async with home.session() as session:
+        await session.manager.followup("root", "go")
+        await eventually(lambda: model.of("kid") and not session.tree.root.live)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+        try:
+            gate.set()
+            await idle(session)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        kid = session.tree.resolve("kid")
+        assert (kid.status, home.has("effect")) == ("interrupted", False) and "Free some space" in kid.reason
+        await session.manager.carry_on()
+        await idle(session)
+    assert home.has("effect") and [each.step for each in model.of("kid")] == [0, 1]
+    assert "kid is done." in model.last().told
+
+
+async def test_any_text_can_be_stored_and_sent(home, model):
+    odd = "nul\0 lone\ud800 byte\udcff \u2028 🐳 '; DROP TABLE journal; --"
+    model.plan(
+        "root",
+        Say(
+            odd,
+            [
+                write("odd.txt", odd),
+                sh(r"printf '\0\377'"),
+                spawn(odd, prompt=odd + " JOB kid"),
+                control("wait"),
+            ],
+        ),
+        odd,
+    )
+    await home.work(odd)
+    await home.work("again", resume=True)
+    assert model.last().extends(model.of("root")[-2]) and "🐳 '; DROP" in model.last().told
+    with look_at(find_session(home.repo)) as saved:
+        assert not saved.journal.damage and saved.checkpoint("root")["message_count"] > 4
+
+
+def test_a_reader_that_probes_is_never_taken_for_an_owner(tmp_path):
+    Ownership(tmp_path).file.touch()
+    done = threading.Event()
+
+    def probe():
+        while not done.is_set():
+            Ownership(tmp_path).owner()
+
+    (prober := threading.Thread(target=probe)).start()
+    try:
+        for _ in range(500):
+            ownership = Ownership(tmp_path)
+            assert ownership.acquire()
+            ownership.close()
+    finally:
+        done.set()
+        prober.join()
