@@ -29,7 +29,7 @@ WELCOME = (
     "journal are real, and work on a small buggy project in a temporary folder.\n"
     "Step 1 of 3: press Enter to send the prompt."
 )
-_PYTHON = [sys.executable, "-B", "-m", "unittest"]
+_PYTHON = ["python3" if shutil.which("python3") else sys.executable, "-B", "-m", "unittest"]
 _PROJECT = {
     "dates.py": """\
 def is_leap(year):
@@ -171,11 +171,11 @@ def guide(session: Session) -> None:
             return
         if isinstance(event, TextDelta) and event.text.endswith("…"):
             session.team.tell_once(
-                "Step 2 of 3: fixer has mended one bug, and is stuck on the other. Type  /interrupt fixer"
+                "Step 2 of 3: fixer has mended one bug, and is stuck on the other. Type:\n  /interrupt fixer"
             )
         elif isinstance(event, AgentChanged) and record.status == "interrupted":
             session.team.tell_once(
-                "Step 3 of 3: it has stopped, and lost nothing. Type  /followup fixer also check the leap years"
+                "Step 3 of 3: it has stopped, and lost nothing. Type:\n  /followup fixer also check the leap years"
             )
 
     session.team.listeners.append(on_event)

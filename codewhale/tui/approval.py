@@ -1,5 +1,6 @@
 """The oldest question in the approval queue. It takes no focus, and no key that types."""
 
+import re
 import time
 
 from textual.app import ComposeResult
@@ -55,8 +56,10 @@ class ApprovalBox(Vertical):
             keys += [("^R", f"always: {one_line(', '.join(approval.rules), 60)}", "answer('always')")] * bool(
                 approval.rules
             )
-            self._keys.update(buttons(keys) + Content.styled("/deny REASON tells it why", "$muted"))
+            self._keys.update(buttons(keys) + Content.styled("or /deny\xa0REASON", "$muted"))
 
 
 def detail_of(approval: Approval) -> Block:
-    return Block("diff" if approval.syntax == "diff" else "plain", approval.detail)
+    if approval.syntax == "diff":  # the title names the file
+        return Block("diff", re.sub(r"\A--- .*\n\+\+\+ .*\n", "", approval.detail))
+    return Block("plain", approval.detail)

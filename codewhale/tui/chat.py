@@ -29,6 +29,7 @@ Kind = Literal[
     "info",
     "error",
     "diff",
+    "table",
     "plain",
 ]
 

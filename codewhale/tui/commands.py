@@ -178,9 +178,10 @@ async def merge(app: "WhaleApp", given: str) -> str:
 
 async def _take_back(app: "WhaleApp", verb: str, plan: undo.Plan) -> str | None:
     preview = undo.diff_of(app.session.team, plan)
+    covers = "This covers write, edit and merges, not what commands did."
     if not plan.files:
-        return f"Nothing to {verb}. This covers write, edit and merges, not what commands did.\n{preview}".strip()
-    title = f"{verb.capitalize()} in {count(len(plan.files), 'file')}? This covers write, edit and merges, not what commands did."
+        return f"Nothing to {verb}. {covers}\n{preview}".strip()
+    title = f"{verb.capitalize()} in {count(len(plan.files), 'file')}? {covers}"
     return (
         await chores.take_back(app.session, plan)
         if await app.view(title, Block("diff", preview), verb)
@@ -339,8 +340,8 @@ async def trust(app: "WhaleApp", given: str) -> str | None:
 @command("help", "", "List the commands and keys")
 async def help_(app: "WhaleApp", given: str) -> None:
     commands = [(f"/{each.name} {each.usage}", each.summary) for each in all_commands(app).values()]
-    lines = [f"{left:27} {right}".rstrip() for left, right in (*commands, ("", ""), *KEYS.items())]
-    await app.view("Commands and keys", Block("plain", "\n".join(lines)))
+    lines = [f"{left}\t{right}" for left, right in (*commands, ("", ""), *KEYS.items())]
+    await app.view("Commands and keys", Block("table", "\n".join(lines)))
 
 
 @command("quit", "", "Leave. What is live is saved, and can be resumed")

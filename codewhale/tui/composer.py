@@ -30,7 +30,7 @@ class Composer(TextArea):
         self.cursor_blink = False  # an idle screen then costs no CPU
         self._completer, self._popup = completer, popup
         self._offers: list[Completion] = []
-        self._chosen = 0
+        self._chosen, self._offered_for = 0, ""
         self._history, self._back, self._draft = history, 0, ""
         self._pastes: dict[str, str] = {}
 
@@ -50,6 +50,10 @@ class Composer(TextArea):
 
     async def _on_key(self, event: events.Key) -> None:
         row = self.wrapped_document.location_to_offset(self.cursor_location).y
+        if event.key in ("enter", "tab") and self._offered_for != self._before():  # the keys came faster
+            self._offer([])
+            if event.key == "tab" and self._wants_completion():
+                await self._complete()
         match event.key:
             case "enter" if (
                 self._offers and self._word() not in (each.text for each in self._offers) and self._word()
@@ -79,15 +83,22 @@ class Composer(TextArea):
         event.stop()
 
     def on_text_area_changed(self) -> None:
-        if re.search(r"^/|(^|\s)@\S*$", before := self.get_text_range((0, 0), self.cursor_location)[-2000:]):
-            self.run_worker(self._complete(before), exclusive=True)
+        if self._wants_completion():
+            self.run_worker(self._complete, exclusive=True)  # type: ignore[arg-type]
         elif self._offers:
             self._offer([])
 
-    async def _complete(self, before: str) -> None:
-        offers = await self._completer(before)
-        if before == self.get_text_range((0, 0), self.cursor_location)[-2000:]:
+    async def _complete(self) -> None:
+        offers = await self._completer(before := self._before())
+        if before == self._before():
+            self._offered_for = before
             self._offer(offers)
+
+    def _before(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)[-2000:]
+
+    def _wants_completion(self) -> bool:
+        return bool(re.search(r"^/|(^|\s)@\S*$", self._before()))
 
     def _folded(self, text: str) -> str:
         if len(text) < LARGE_PASTE and text.count("\n") < 15 and printable(text) == text:

@@ -132,11 +132,16 @@ class Viewer(Dialog[bool]):
         blocks = [Block(block.kind, "\n".join(lines[at : at + 200])) for at in range(0, len(lines), 200)]
         self._text = Transcript(painter, blocks, follow=False)
         self._text.spaced = False
-        self._text.styles.height = sum(1 + len(line) // 60 for line in lines)
 
     def compose(self) -> ComposeResult:
         keys = [("Enter", self._confirm, "confirm")] * bool(self._confirm) + [("Esc", "close", "dismiss")]
         yield Vertical(self.heading, self._text, Static(buttons(keys)))
+
+    def on_mount(self) -> None:
+        """As tall as a short text, and else as the screen allows."""
+        width, text = min(120, self.app.size.width * 9 // 10) - 6, self._text
+        lines = sum(len(text.painter.lines(block, width, False)) for block in text.blocks[:2])
+        self.query_one(Vertical).styles.height = lines + 6 + self.heading.visual.get_height({}, width) - 1
 
     def action_scroll(self, lines: int) -> None:
         self._text.scroll_by(lines)

@@ -30,7 +30,7 @@ class Painter:
 
     def lines(self, block: Block, width: int, unfold: bool) -> list[Strip]:
         """Cached on the block."""
-        expanded = block.expanded != unfold
+        expanded = block.expanded or unfold
         key = (self, width, expanded, block.text, block.state, block.result is None)
         if not block.drawn or block.drawn[0] != key:
             block.drawn = (key, self._draw(block, max(10, width), expanded) or [Strip([])])
@@ -79,6 +79,13 @@ class Painter:
                     if expanded
                     else _cropped(head, width)
                 )
+            case "table":
+                from rich.table import Table
+
+                table = Table.grid(padding=(0, 2))
+                for left, _, right in (line.partition("\t") for line in printable(text).split("\n")):
+                    table.add_row(Text(left, palette.primary), Text(right))
+                return self._render(table, width)
             case "info":
                 return self._wrap(text, width, "", ("│ ", palette.primary), repeat=True)
         colour = {"marker": palette.primary, "error": palette.error, "quiet": palette.muted}.get(
@@ -162,4 +169,7 @@ def _first_lines(text: str) -> str:
 
 
 def _cropped(lines: Iterable[Strip], width: int) -> list[Strip]:
-    return [line.crop(0, width) for line in lines]
+    return [
+        line if line.cell_length <= width else Strip([*line.crop(0, width - 1), Segment("…")])
+        for line in lines
+    ]

@@ -60,7 +60,7 @@ class Transcript(Widget, can_focus=True):
         start = self.picked[1] + step * again if self.picked else total - 1
         for at in ((start + step * offset) % total for offset in range(total if text else 0)):
             if wanted in self.blocks[at].source.casefold():
-                self.blocks[at].expanded = not self.unfold
+                self.blocks[at].expanded = True
                 self.picked = (at, at)
                 line = next(
                     (n for n, each in enumerate(self._lines(at)) if wanted in each.text.casefold()), 0

@@ -1,0 +1,95 @@
+from contextlib import nullcontext
+
+import pytest
+from textual import events
+
+from codewhale.tui.completion import best_matches
+from tests.support.calls import spawn
+from tests.support.home import eventually
+from tests.support.screen import on_screen
+
+
+async def test_several_lines_wide_characters_and_history(home, model):
+    async with on_screen(home) as user:
+        await user.type("你好 🐳")
+        await user.press("ctrl+j", *"two", "enter")
+        await user.sees("root is done.")
+        await user.type("draft")
+        await user.press("up")
+        assert user.draft == model.last().told == "你好 🐳\ntwo"
+        await user.press("down")
+        assert user.draft == "draft"
+
+
+async def test_tab_completes_commands_agents_and_files(home, model):
+    home.put("src/deep/parser.py", "")
+    home.put("src/ignored_parser.py", "")
+    home.put(".gitignore", "ignored*")
+    model.plan("root", [spawn("fixer")])
+    await home.work()
+    async with on_screen(home, resume=True) as user:
+        for typed, offered in (
+            ("/fol", "/followup "),
+            ("f", " fixer  "),
+            ("see @sdpar", "@src/deep/parser.py"),
+        ):
+            await user.type(typed)
+            await eventually(
+                lambda offered=offered: offered in str(user.app.main.query_one("#popup").render())
+            )
+            await user.press("tab")
+        assert user.draft == "/followup fixer see @src/deep/parser.py "
+
+
+def test_a_files_own_name_ranks_before_scattered_letters():
+    assert best_matches("app", ["a/p/p.txt", "wrapper.py", "src/app.py", "zzz"]) == [
+        "src/app.py",
+        "wrapper.py",
+        "a/p/p.txt",
+    ]
+
+
+async def test_a_large_paste_is_one_edit_and_is_sent_whole(home, model):
+    pasted = "".join(f"line {number}\r\n" for number in range(5000))
+    async with on_screen(home) as user:
+        for key in ("ctrl+z", "enter"):
+            user.app.post_message(events.Paste(pasted))
+            await eventually(lambda: user.draft.endswith(": 5,000 lines]"))
+            await user.press(key)
+            assert user.draft == ""
+        await user.sees("root is done.")
+    assert model.last().told == pasted.replace("\r", "").strip()
+
+
+async def test_a_bang_runs_a_command_and_the_agent_reads_of_it_later(home, model):
+    async with on_screen(home, "plan") as user:
+        await user.submit("!echo mine-$((1+1))")
+        await user.sees("mine-2")
+        await user.submit("!sleep 600")
+        await user.sees("Esc stops it")
+        await user.press("escape")
+        await user.sees("stopped")
+        assert model.asked == []
+        await user.submit("well?")
+        await user.sees("root is done.")
+    assert "mine-2" in model.last().told
+
+
+async def test_the_editor_edits_the_draft(home, monkeypatch):
+    monkeypatch.setenv("EDITOR", "echo ' and more' >>")
+    async with on_screen(home) as user:
+        user.app.suspend = nullcontext  # there is no terminal to hand over
+        await user.type("start")
+        await user.press("ctrl+g")
+        await eventually(lambda: user.draft == "start and more")
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [("/folowup x", "Did you mean 'followup'"), ("/followup ghost my words", "no agent 'ghost'")],
+)
+async def test_a_line_that_fails_is_explained_and_given_back(home, line, complaint):
+    async with on_screen(home) as user:
+        await user.submit(line)
+        await user.sees(complaint)
+        assert user.draft == line

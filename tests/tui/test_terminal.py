@@ -1,0 +1,81 @@
+"""The real program on a real pseudo-terminal."""
+
+import os
+import pty
+import re
+import signal
+import sys
+import termios
+import threading
+from contextlib import suppress
+
+import pytest
+
+from tests.support import home as support
+from tests.support.calls import spawn
+from tests.support.home import until
+from tests.support.server import HANG
+
+CRASHING = (
+    "from codewhale.tui.screen import MainScreen; MainScreen.action_unfold = lambda self: 1 / 0\n"
+    "from codewhale.cli import main; main()"
+)
+
+
+class Terminal:
+    def __init__(self, home, *arguments):
+        self.master, self.slave = pty.openpty()
+        termios.tcsetwinsize(self.slave, (40, 140))
+        self.modes, self.output = termios.tcgetattr(self.slave), b""
+        self.process = home.start(*arguments, stdin=self.slave, stdout=self.slave, stderr=self.slave)
+        threading.Thread(target=self.read, daemon=True).start()
+
+    def read(self):
+        with suppress(OSError):
+            while data := os.read(self.master, 65536):
+                self.output += data
+
+    def sees(self, text):
+        until(lambda: text.encode() in self.output)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [(signal.SIGTERM, 143), (signal.SIGHUP, 129), (b"/quit \r", 0), (b"\x0f", 1)]
+)
+def test_every_exit_saves_the_agents_and_restores_the_terminal(home, model, monkeypatch, ending, code):
+    model.plan("root", [spawn("kid")])
+    model.plan("kid", HANG)
+    with monkeypatch.context() as patch:
+        patch.setattr(support, "PROGRAM", [sys.executable, "-c", CRASHING])
+        terminal = Terminal(home, "go")
+    until(lambda: model.of("kid"))
+    terminal.sees("local/big")
+    if isinstance(ending, bytes):
+        os.write(terminal.master, ending)
+    else:
+        terminal.process.send_signal(ending)
+    assert terminal.process.wait(30) == code
+    terminal.sees("codewhale --resume")
+    assert termios.tcgetattr(terminal.slave) == terminal.modes
+    assert all(
+        terminal.output.rfind(mode + b"l") > terminal.output.rfind(mode + b"h")
+        for mode in (b"?1049", b"?1000")
+    )
+    (kid,) = home.agents()
+    assert kid["status"] == "interrupted" and kid["reason"] != "its process died"
+
+
+def test_new_starts_another_session_and_no_color_is_honoured(home, model, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setenv("COLORTERM", "truecolor")
+    terminal = Terminal(home, "first")
+    terminal.sees("root is done.")
+    os.write(terminal.master, b"/new \r")
+    terminal.sees("Ask for a change")
+    os.write(terminal.master, b"second\r")
+    until(lambda: len(model.asked) == 2)
+    assert model.last().told == "second"
+    assert all(
+        red == green == blue
+        for red, green, blue in re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)", terminal.output)
+    )
