@@ -1,6 +1,7 @@
 """Reading the files that users write, with errors that name the file and the place."""
 
 import json
+import os
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def _read_table(path: Path, parse: Callable[[str], Any], limit: int) -> Json:
-    if not path.exists():
+    if not os.path.lexists(path):  # a broken link is an error, or its deny rules would just be gone
         return {}
     try:
         table = parse(read_text(path, limit))

@@ -27,6 +27,16 @@ class Keys:
             text = text.replace(secret, REDACTED)
         return text
 
+    def occur_in(self, data: bytes) -> bool:
+        """Whole, or for the most part at one end: data is often cut out of something longer."""
+        for secret in map(os.fsencode, self.secrets):
+            length, ends = max(SHORTEST_SECRET, len(secret) // 2), data[: len(secret)] + data[-len(secret) :]
+            if secret in data or any(
+                secret[at : at + length] in ends for at in range(len(secret) - length + 1)
+            ):
+                return True
+        return False
+
     def redact_all(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self.redact_all(each) for key, each in value.items()}

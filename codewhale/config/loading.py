@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from codewhale.config import paths
-from codewhale.config.files import read_json, read_toml, set_toml, validate
+from codewhale.config.files import explain, read_json, read_text, read_toml, set_toml, validate
 from codewhale.config.settings import Settings
+from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 
 _LIMITS = ("agents", "budget")
@@ -94,7 +97,22 @@ def _digest(table: Json) -> str:
 
 
 def _checked(table: Json, path: Path) -> Json:
-    return validate(Settings, table, path).model_dump(exclude_unset=True) if table else {}
+    try:
+        return Settings.model_validate(table).model_dump(exclude_unset=True) if table else {}
+    except ValidationError as error:
+        raise UsageError(f"{path}{_line_of(error, path)}: {explain(error)}") from error
+
+
+def _line_of(error: ValidationError, path: Path) -> str:
+    """Of the first faulty key, if only one line sets a key of that name. Parsers keep no positions."""
+    problem = error.errors()[0]
+    unknown = re.search(r"unknown key '(.*?)'", problem["msg"])
+    key = (
+        unknown[1] if unknown else next((each for each in problem["loc"][::-1] if isinstance(each, str)), "")
+    )
+    sets_it = re.compile(rf'[\s\["]*{re.escape(key)}[\s"]*[]=:.]').match
+    numbers = [number for number, line in enumerate(read_text(path).split("\n"), 1) if sets_it(line)]
+    return f", line {numbers[0]}" if len(numbers) == 1 else ""
 
 
 def _split(project: Json, user: Json) -> tuple[Json, Json]:

@@ -48,6 +48,9 @@ def private_folder(path: Path) -> Path:
 def write_private(path: Path, text: str) -> None:
     path = path.resolve()  # a dotfile manager's link stays a link
     descriptor, draft = tempfile.mkstemp(dir=private_folder(path.parent))
-    with open(descriptor, "w", encoding="utf-8", newline="") as file:
-        file.write(text)
-    os.replace(draft, path)
+    try:
+        with open(descriptor, "w", encoding="utf-8", newline="") as file:
+            file.write(text)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from codewhale.core.text import nearest
 
 TOOLS = ("read", "write", "edit", "shell", "job", "grep", "glob", "todo", "fetch", "agent")
 _OTHER_AGENTS_NAMES = {"bash": "shell", "webfetch": "fetch", "task": "agent", "todowrite": "todo"}
+_NO_PATH = re.compile(r"^!|(^|/)\.\.(/|$)|(?<!\\)(\\\\)*\\(\w|$)")
 
 
 def tool_name(name: str) -> str:
@@ -21,7 +22,7 @@ def tool_name(name: str) -> str:
 
 def parse_rule(rule: str) -> tuple[str, str | None]:
     """The tool and the pattern of `tool(pattern)` or `tool`."""
-    match = re.fullmatch(r"\s*([\w*-]+)\s*(?:\((.+)\))?\s*", rule, re.DOTALL)
+    match = re.fullmatch(r"\s*([\w*-]+)\s*(?:\(\s*(\S.*)\))?\s*", rule, re.DOTALL)
     if not match:
         raise ValueError(f"{rule!r} is not a rule; write TOOL or TOOL(PATTERN), as in shell(git status *)")
     tool, pattern = tool_name(match[1]), match[2]
@@ -29,6 +30,14 @@ def parse_rule(rule: str) -> tuple[str, str | None]:
         raise ValueError(f"the rule {rule!r} names no tool.{nearest(tool, TOOLS)}")
     if pattern and tool not in ("read", "write", "edit", "grep", "glob", "shell", "fetch"):
         raise ValueError(f"a rule for {tool} takes no pattern; write just {tool!r}")
+    if pattern and tool not in ("shell", "fetch") and _NO_PATH.search(pattern.strip()):
+        raise ValueError(
+            f"the rule {rule!r} can match no path; write it with / and without !, .. or a final \\"
+        )
+    if pattern and tool == "fetch":
+        pattern = pattern.removeprefix("domain:")  # as Claude Code writes it
+        if "/" in pattern and "://" not in pattern:
+            raise ValueError(f"the rule {rule!r} needs a host alone, or a whole address from https://")
     return tool, pattern and pattern.strip()
 
 
@@ -53,6 +62,13 @@ Wire = Literal["chat", "responses", "anthropic"]
 HookEvent = Literal["before_tool", "after_tool", "prompt", "agent_end"]
 
 
+def _where_it_belongs(key: str) -> str:
+    """In TOML a line added at the end of the file joins the last table, which is easy to miss."""
+    if key in ("model", "mode", "effort", "theme", "bell"):
+        return " It belongs above the first [table]."
+    return " It belongs under [permissions]." if key in Permissions.model_fields else ""
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -61,7 +77,8 @@ class Section(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                hint = nearest(key, cls.model_fields) or f" The keys are: {', '.join(cls.model_fields)}."
+                known = cls.model_fields
+                hint = _where_it_belongs(key) or nearest(key, known) or f" The keys are: {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}.{hint}")
         return data
 
