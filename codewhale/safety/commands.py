@@ -1,8 +1,13 @@
-"""What a shell command would run, by its syntax tree."""
+"""What a shell command would run.
+
+The grammar now and then parts words and commands otherwise than bash does. So a command counts as plain only
+if a second reading, by a strict pattern for the simplest syntax, finds the very same words.
+"""
 
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -12,18 +17,41 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 5
 
-_JOINERS = {"program", "list", "pipeline", "redirected_statement", "subshell", "negated_command", "comment"}
-_LITERALS = {"command_name", "word", "number", "raw_string", "string", "string_content", "concatenation"}
-_HARMLESS_REDIRECT = re.compile(r"(\d?>>?|&>|<)\s*/dev/null|\d?>&\d")
-_BRACES = re.compile(r"\{.*(,|\.\.).*\}", re.DOTALL)
-_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
-# Where the parser and bash could disagree about where a word or a command ends.
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\[^\n]|\$(?=[" |]))*+"|\\[^\n]""")
+_WORD = re.compile(rf"""(?:[^\s\x00-\x1f'"\\$`;&|<>()]|\$(?![^ \t\n])|{_QUOTED.pattern})++""")
+_TOKEN = re.compile(
+    r"[ \t]+(?:\\\n)?|#[^\n]*"
+    r"|(?:(?:\d?>>?|&>|<)[ \t]*/dev/null|\d?>&[12])(?![^ \t\n;&|)])"
+    rf"|(?P<joiner>[\n;&|()])|(?P<word>{_WORD.pattern})"
+)
+# Braces, the folder stack, and character classes that only bash knows.
+_EXPANDS = re.compile(r"\{[^{]*(?:,|\.\.).*\}|^~[-+\d]|\[\^|\[[:=.]", re.DOTALL)
+_STRUCTURE = {
+    "program", "list", "pipeline", "redirected_statement", "subshell", "comment", "command", "command_name",
+    "file_redirect", "file_descriptor", "word", "number", "raw_string", "string", "string_content",
+    "concatenation",
+}  # fmt: skip
+_KEYWORDS = {
+    "!", "[[", "{", "}", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if",
+    "select", "then", "time", "until", "while",
+}  # fmt: skip
 _AMBIGUOUS = re.compile(r"[^\S \t\n]|[\x00-\x08]|\S\\\n|\n\s*\\")
-_SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "eval", "su", "watch", "trap"}
+_SUBSTITUTION = re.compile(r"(?<!\\)(?:\\\\)*(?:`|\$\()")
+_REDIRECT = re.compile(rb"[ \t\\\n]*(?:\d*[<>]|&>)")
+_SHELLS = {"sh", "bash", "zsh", "dash", "ksh"}
+_EVALUATORS = {"eval", "su", "watch", "trap", *_SHELLS}
 _WRAPPERS = {
     "builtin", "busybox", "command", "doas", "env", "exec", "find", "flock", "ionice", "nice", "nohup",
-    "setsid", "stdbuf", "sudo", "time", "timeout", "xargs", *_SHELLS,
+    "setsid", "stdbuf", "sudo", "timeout", "xargs", *_EVALUATORS, *_KEYWORDS,
 }  # fmt: skip
+
+
+class Wildcard(str):
+    """A word that bash may replace with file names."""
+
+
+class _Computed(str):
+    """The text of a word whose value is known only once it runs."""
 
 
 @dataclass
@@ -42,75 +70,147 @@ def _parser() -> "Parser":
 
 
 def parse(command: str) -> Parsed:
-    root = _parser().parse(command.encode(errors="replace")).root_node
-    opaque = root.has_error or bool(_AMBIGUOUS.search(command) and "<<" not in command)
-    parsed, nodes = Parsed(plain=not opaque, opaque=opaque), [root]
+    source = command.encode(errors="replace")
+    root = _parser().parse(source).root_node
+    parsed, nodes, code = Parsed(opaque=root.has_error), [root], bytearray(source)
     while nodes:
         node = nodes.pop()
+        parsed.plain &= node.type in _STRUCTURE
         if node.type == "command":
-            words = [_word(child, parsed) for child in _word_nodes(node)]
+            parsed.parts.append([_word(_text(child)) for child in _word_nodes(node, source)])
             name = node.child_by_field_name("name")
-            parsed.opaque |= name is not None and (
-                not _is_literal(name) or bool(re.search(r"[*?]", _text(name)))
-            )
-            parsed.parts.append(words)
-        elif node.type == "file_redirect":
-            parsed.plain &= bool(_HARMLESS_REDIRECT.fullmatch(_text(node)))
-        elif node.type not in _JOINERS and node.type not in _LITERALS:
-            parsed.plain = False
+            parsed.opaque |= name is not None and type(_word(_text(name))) is not str
+        parsed.opaque |= _is_misread(node, source)
+        if node.type in ("heredoc_body", "raw_string", "string_content"):
+            code[node.start_byte : node.end_byte] = b"_" * (node.end_byte - node.start_byte)
         nodes += reversed(node.named_children)
-    parsed.plain &= not parsed.opaque
+    strict = _strict_parts(command)
+    if strict is None:
+        parsed.opaque |= bool(_AMBIGUOUS.search(code.decode(errors="replace")))
+    elif strict != parsed.parts:
+        parsed.parts += strict
+        parsed.plain = False
+    parsed.plain &= strict is not None and not parsed.opaque and all(map(_is_plain, parsed.parts))
     return parsed
 
 
-def disguises(parsed: Parsed, depth: int = 0) -> list[list[str]]:
+def spelled(words: list[str]) -> str:
+    """One spelling for each meaning: `rm '*'` is not `rm *`."""
+    return " ".join(
+        re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) if isinstance(word, Wildcard) else shlex.quote(word)
+        for word in words
+    )
+
+
+def disguises(parsed: Parsed, depth: int = 0) -> Parsed:
     """Everything that the parts might run: without paths and variables, and behind `sudo`, `sh -c` and such."""
-    found = []
+    found = Parsed(plain=False, opaque=parsed.opaque)
     for words in parsed.parts:
-        start = next((at for at, word in enumerate(words) if not re.match(r"\w+=", word)), len(words))
+        start = next((at for at, word in enumerate(words) if not re.match(r"\w+\+?=", word)), len(words))
         if not (words := words[start:]):
             continue
-        wrapped = os.path.basename(words[0]) in _WRAPPERS
+        wrapped, evaluated = os.path.basename(words[0]) in _WRAPPERS, False
         for place in range(min(len(words), 50) if wrapped else 1):
             name, rest = os.path.basename(words[place]), words[place + 1 :]
-            found += [words[place:], [name, *rest]]
-            if name in _SHELLS and depth < MAX_NESTING:
-                found += [each for script in rest[:10] for each in disguises(parse(script), depth + 1)]
+            found.parts += [words[place:], [name, *rest]]
+            if name == "git":
+                found.parts.append([name, *_after_git_options(rest)])
+            if place == 0 and name in _SHELLS and all(re.fullmatch(r"-[a-z]*", each) for each in rest):
+                found.opaque = True  # its script comes from a pipe or a here-document
+            scripts = _scripts(name, rest) if not evaluated else ()
+            evaluated |= name in _EVALUATORS  # what follows is its script's business
+            for script in scripts:
+                inner = disguises(parse(script), depth + 1) if depth < MAX_NESTING else Parsed(opaque=True)
+                found.parts += inner.parts
+                found.opaque |= inner.opaque
     return found
 
 
-def _word_nodes(command: "Node") -> "list[Node]":
+def _scripts(name: str, arguments: list[str]) -> Iterator[str]:
+    if name in ("eval", "watch", "trap"):
+        yield " ".join(arguments[:1] if name == "trap" else arguments)
+    if name in _EVALUATORS:
+        options = [at for at, each in enumerate(arguments) if re.fullmatch(r"-[a-z]*c[a-z]*|-n[\d.]*", each)]
+        after = arguments[options[0] + 1 :] if options else []
+        yield from [each for each in after if not re.fullmatch(r"-.*|[\d.]+", each)][:1]
+
+
+def _after_git_options(arguments: list[str]) -> list[str]:
+    at = 0
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] in ("-C", "-c", "--git-dir", "--work-tree") else 1
+    return arguments[at:]
+
+
+def _strict_parts(command: str) -> list[list[str]] | None:
+    parts: list[list[str]] = [[]]
+    at = 0
+    while at < len(command):
+        if not (token := _TOKEN.match(command, at)):
+            return None
+        if token["word"]:
+            parts[-1].append(_word(token["word"]))
+        elif token["joiner"]:
+            parts.append([])
+        at = token.end()
+    return list(filter(None, parts))
+
+
+def _is_plain(words: list[str]) -> bool:
+    named = bool(words) and words[0] not in _KEYWORDS and "=" not in words[0]
+    return named and not any(isinstance(word, _Computed) for word in words)
+
+
+def _is_misread(node: "Node", source: bytes) -> bool:
+    """Whether the grammar has taken for mere text something that bash would run."""
+    before = source[max(0, node.start_byte - 1) : node.start_byte]
+    if node.type == "redirected_statement" and not node.child_by_field_name("body"):
+        return any(map(_arguments_in, node.named_children))
+    if node.type == "simple_expansion":
+        return len(_text(node).split()) > 1  # a lone $, joined to the next word
+    if node.type == "comment":
+        return before not in b" \t\n;&|("
+    if node.type == "command_substitution":  # within backticks, bash strips a round of escapes first
+        return _text(node).lstrip().startswith("`") and bool(re.search(r"[\\`#]", _text(node).strip()[1:-1]))
+    if node.type == "heredoc_body":
+        start = next(each for each in node.parent.children if "heredoc" in each.type) if node.parent else node
+        unread = _text(node).count("$(") > str(node).count("(command_substitution") or "`" in _text(node)
+        return unread and not re.search(r"""['"\\]""", _text(start))
+    return node.type in ("word", "regex", "extglob_pattern") and bool(_SUBSTITUTION.search(_text(node)))
+
+
+def _word_nodes(command: "Node", source: bytes) -> "list[Node]":
     """The grammar files words that follow a redirection under it, though bash gives them to the command."""
     words = [child for child in command.named_children if not child.type.endswith("redirect")]
-    statement = command
-    while (
-        statement.parent
-        and statement.parent.type in ("pipeline", "list")
-        and not statement.next_named_sibling
-    ):
-        statement = statement.parent
-    if statement.parent and statement.parent.type == "redirected_statement":
-        for redirect in statement.parent.children_by_field_name("redirect"):
-            words += redirect.children_by_field_name("destination")[1:]
-    return words
+    redirects = command.children_by_field_name("redirect")
+    if _REDIRECT.match(source, command.end_byte):  # finding a parent is slow in a long list
+        statement = command
+        while statement.parent and statement.type != "redirected_statement":
+            statement = statement.parent
+        redirects += statement.children_by_field_name("redirect")
+    for redirect in redirects:
+        words += _arguments_in(redirect)
+    return sorted(words, key=lambda word: word.start_byte)
+
+
+def _arguments_in(redirect: "Node") -> "list[Node]":
+    return [*redirect.children_by_field_name("destination")[1:], *redirect.children_by_field_name("argument")]
 
 
 def _text(node: "Node") -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _is_literal(node: "Node") -> bool:
-    if node.type not in _LITERALS or _BRACES.search(_QUOTED.sub("", _text(node))):
-        return False
-    return all(map(_is_literal, node.named_children))
+def _word(text: str) -> str:
+    bare = _QUOTED.sub("_", text)
+    if not _WORD.fullmatch(text) or _EXPANDS.search(bare):
+        return _Computed(text)
+    value = _QUOTED.sub(_unquoted, text)
+    return Wildcard(value) if re.search(r"[*?]|\[[^[]*\]", bare) else value
 
 
-def _word(node: "Node", parsed: Parsed) -> str:
-    try:
-        if _is_literal(node):
-            (word,) = shlex.split(_text(node))
-            return word
-    except ValueError:
-        pass
-    parsed.plain = False
-    return _text(node)
+def _unquoted(quoted: re.Match[str]) -> str:
+    text = quoted[0]
+    if text[0] == '"':
+        return re.sub(r'\\([$`"\\])', r"\1", text[1:-1])
+    return text[1:-1] if text[0] == "'" else text[1]

@@ -3,9 +3,11 @@
 import glob
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -18,12 +20,14 @@ from codewhale.core.records import Mode, Posture
 from codewhale.runner.tool import Call
 from codewhale.safety import sandbox
 from codewhale.safety.approvals import Approval, Approvals
-from codewhale.safety.commands import Parsed, disguises, parse
+from codewhale.safety.closed import covered_paths
+from codewhale.safety.commands import Parsed, Wildcard, disguises, parse
 from codewhale.safety.read_only import is_read_only, sweeps_the_tree
 from codewhale.safety.rules import READERS, WRITERS, Rules, rule_for_path, rule_for_words
 from codewhale.safety.sandbox import Confinement
 
 _GUARDED = (".git", ".codewhale", paths.PROJECT_FILE, paths.MCP_FILE)
+_MAX_FOLDERS = 16  # that one command's `cd`s could lead to
 
 
 @dataclass
@@ -64,10 +68,17 @@ class Gate:
 
     def hidden(self, path: Path | str) -> str | None:
         """Why this file may not be read."""
-        if str(path).endswith("keys.toml") and Path(path) == paths.keys_file().resolve():
+        if str(path) == self._keys_file:
             return "it holds the provider keys"
-        rule = self.policy.rules.deny.for_path(READERS, path, self.root)
+        rule = self._denied(READERS, path)
         return rule and f"the rule {rule} covers it"
+
+    def visible(self, files: Iterable[str], folder: Path) -> Iterator[str]:
+        """Those of a folder's real files that are not hidden, at less cost than asking for each."""
+        if not folder.is_relative_to(self.root):
+            return (file for file in files if not self.hidden(file))
+        covers = self.policy.rules.deny.path_test(READERS, self.root)
+        return (file for file in files if file != self._keys_file and not covers(file))
 
     def resolve(self, name: str, writing: bool = False) -> Path:
         """The real path, if nothing forbids it outright."""
@@ -76,7 +87,7 @@ class Gate:
         for each in (spelled, path):
             if why := self.hidden(each):
                 raise ToolError(f"denied: {name} is closed, since {why}.")
-            if writing and (rule := self.policy.rules.deny.for_path(WRITERS, each, self.root)):
+            if writing and (rule := self._denied(WRITERS, each)):
                 raise ToolError(f"denied: the rule {rule} covers {name}.")
         if writing:
             self.check_claims(path)
@@ -101,7 +112,7 @@ class Gate:
     async def reading(self, call: Call, name: str) -> Path:
         path = self.resolve(name)
         if not self._free_to_read(path):
-            await self.ask(call, f"read {path}", rules=[rule_for_path("read", path, self.root)])
+            await self.ask(call, f"read {path}", rules=[rule_for_path("read", path, self.root)], again=True)
         return path
 
     def asks_to_write(self, path: Path) -> bool:
@@ -113,12 +124,15 @@ class Gate:
             rules = [rule_for_path("edit", path, self.root) for path in asking]
             await self.ask(call, title, diff, "diff", rules)
 
-    async def fetching(self, call: Call, url: str, host: str, approved: bool) -> None:
+    async def fetching(self, call: Call, url: str, host: str, approved: bool) -> bool:
+        """Whether the user has approved this host, before or now. A rule may cover less than a host."""
         rules = self.policy.rules
         if rule := rules.deny.for_url(url, host):
             raise ToolError(f"denied: the rule {rule} covers {url}.")
-        if not (approved or self._free_to_use("fetch") or rules.allow.for_url(url, host)):
-            await self.ask(call, f"fetch from {host}", url, rules=[f"fetch({glob.escape(host)})"], again=True)
+        if approved or self._free_to_use("fetch") or rules.allow.for_url(url, host):
+            return approved
+        await self.ask(call, f"fetch from {host}", url, rules=[f"fetch({glob.escape(host)})"], again=True)
+        return True
 
     async def calling(self, call: Call, tool: str, arguments: str) -> None:
         """For a tool whose effects we cannot know."""
@@ -131,33 +145,47 @@ class Gate:
         if mode == "full" and not limited and not rules.deny.patterns("shell"):
             return None
         parsed = parse(command)
-        self._check_command(parsed, limited)
+        possible = disguises(parsed)
+        self._check_deny_rules(possible)
         if mode == "full" and not limited:
             return None
         kind = await anyio.to_thread.run_sync(sandbox.available)
-        uncovered = [words for words in parsed.parts if not rules.allow.for_words(words)]
-        only_reads = parsed.plain and all(map(is_read_only, parsed.parts))
-        reads_freely = all(map(self._free_to_read, self._named_paths(parsed)))
-        sweeps = self.has_company() and any(map(sweeps_the_tree, disguises(parsed)))
-        if mode == "edit" and not (limited or unsandboxed or sweeps) and self._sandbox_suffices(kind):
-            return Confinement(self._writable(), self.policy.sandbox.network, self._guarded())
-        covered = parsed.plain and (not uncovered or (reads_freely and all(map(is_read_only, uncovered))))
-        if sweeps or not (covered or rules.allow.for_tool("shell")):
-            why = (
-                ""
-                if mode != "edit" or limited
-                else " outside the sandbox"
-                if kind
-                else " (there is no sandbox here)"
-            )
-            why = " that can wipe other agents' work" if sweeps else why
-            needed = [words for words in uncovered if not (reads_freely and is_read_only(words))]
-            saved = list(map(rule_for_words, needed)) if parsed.plain and not sweeps else []
+        plain, reads_freely = await anyio.to_thread.run_sync(self._judge_paths, parsed)
+        only_reads = plain and all(map(is_read_only, parsed.parts))
+        if limited and not only_reads:
+            who = "plan mode allows" if self.own_posture.shell == "full" else "this agent may run"
+            raise ToolError(f"denied: {who} only plain read-only commands, such as ls, rg, cat and git log.")
+        sweeps = self.has_company() and any(map(sweeps_the_tree, possible.parts))
+        writes = mode == "edit" and not (limited or unsandboxed or sweeps) and self._sandbox_suffices(kind)
+        # Should we have misjudged a command as one that only reads, the sandbox still stops it.
+        confined = writes or (kind and only_reads and (limited or not unsandboxed))
+        confinement = await anyio.to_thread.run_sync(self._confinement, writes) if confined else None
+        overflows = confinement is not None and confinement.overflows
+        if writes and not overflows:
+            return confinement
+
+        # A reader that is to go without the sandbox's cover could reach denied files through their folder.
+        exposed = overflows or (kind and not confined and rules.deny.patterns(*READERS))
+        needed = [
+            words
+            for words in parsed.parts
+            if not rules.allow.for_words(words) and (exposed or not (reads_freely and is_read_only(words)))
+        ]
+        if sweeps or not ((plain and not needed) or rules.allow.for_tool("shell")):
+            why = ""
+            if sweeps:
+                why = " that can wipe other agents' work"
+            elif overflows:
+                why = f" although deny rules cover more than the {sandbox.MAX_CLOSED} files that a sandbox can close"
+            elif mode == "edit" and not limited:
+                why = " outside the sandbox" if kind else " (there is no sandbox here)"
+            saved = list(dict.fromkeys(map(rule_for_words, needed))) if plain and not sweeps else []
             await self.ask(call, f"run a command{why}", command, "bash", saved)
             if self.posture.shell != "full" and not only_reads:
                 raise ToolError("denied: the mode has changed to plan.")
-        # Should we have misjudged a command as one that only reads, the sandbox still stops it.
-        return Confinement([]) if kind and only_reads and (limited or not unsandboxed) else None
+        if overflows:
+            return Confinement([], hidden=[paths.keys_file()]) if only_reads else None
+        return confinement
 
     async def ask(
         self,
@@ -173,30 +201,65 @@ class Gate:
                 Approval(self.agent_id, call.mark.call_id, title, detail, syntax, [*rules])
             )
 
-    def _check_command(self, parsed: Parsed, limited: bool) -> None:
-        if rule := self.policy.rules.denies_command(parsed):
+    @cached_property
+    def _keys_file(self) -> str:
+        return os.path.realpath(paths.keys_file())
+
+    def _denied(self, tools: tuple[str, ...], path: Path | str) -> str | None:
+        """A rule holds in every checkout, so that a worktree's copy of a file is as closed as the file."""
+        deny, root = self.policy.rules.deny, self.root
+        if not deny.patterns(*tools):
+            return None
+        if not Path(path).is_relative_to(root):
+            checkouts = (each for each in Path(path).parents if os.path.exists(each / ".git"))
+            root = next(checkouts, root)
+        return deny.for_path(tools, path, root)
+
+    def _check_deny_rules(self, possible: Parsed) -> None:
+        deny = self.policy.rules.deny
+        if not deny.patterns("shell"):
+            return
+        if rule := next(filter(None, map(deny.for_words, possible.parts)), None):
             raise ToolError(f"denied by the rule {rule}.")
-        if parsed.opaque and self.policy.rules.deny.patterns("shell"):
+        if possible.opaque:
             raise ToolError(
                 "denied: this command cannot be checked against the deny rules. Write it more plainly."
             )
-        if limited and not (parsed.plain and all(map(is_read_only, parsed.parts))):
-            who = "plan mode allows" if self.own_posture.shell == "full" else "this agent may run"
-            raise ToolError(f"denied: {who} only plain read-only commands, such as ls, rg, cat and git log.")
 
-    def _named_paths(self, parsed: Parsed) -> Iterator[Path]:
-        """The files that a plain command's arguments could name."""
-        folders = [self.workspace]
-        for name, *arguments in filter(None, parsed.parts) if parsed.plain else ():
-            if name == "cd" and arguments in ([], ["-"]):
+    def _judge_paths(self, parsed: Parsed) -> tuple[bool, bool]:
+        """Whether it is still plain once its wildcards are expanded, and whether it may read all that it names."""
+        if not parsed.plain:
+            return False, False
+        folders, free = [self.workspace], True
+        for name, *arguments in parsed.parts:
+            if name == "cd" and all(each.startswith("-") for each in arguments):
                 arguments = ["~"]
-            for word, folder in itertools.product(arguments, folders[-8:]):
-                value = word.partition("=")[2] or word[2:] if word.startswith("-") else word
-                pattern = os.path.expanduser(value)
-                for match in (pattern, *itertools.islice(glob.iglob(pattern, root_dir=folder), 1000)):
+            for word, folder in itertools.product(arguments, list(folders)):
+                for match in _spellings(word, folder):
+                    if (
+                        isinstance(word, Wildcard)
+                        and match.startswith("-")
+                        and os.path.lexists(folder / match)
+                    ):
+                        return False, False  # a file's name would become an option
                     if os.path.exists(folder / match) and match != os.devnull:
-                        yield (path := Path(os.path.realpath(folder / match)))
-                        folders += [path] if name == "cd" else []
+                        path = Path(os.path.realpath(folder / match))
+                        free = free and self._free_to_read(path)
+                        folders += [path] if name == "cd" and path not in folders else []
+            if len(folders) > _MAX_FOLDERS:
+                return False, False
+        return True, free
+
+    def _confinement(self, writes: bool) -> Confinement:
+        def covered(tools: tuple[str, ...]) -> list[Path]:
+            found = covered_paths(self.policy.rules.deny, tools, self.root)
+            return list(itertools.islice(found, sandbox.MAX_CLOSED + 1))
+
+        hidden = [paths.keys_file(), *covered(READERS)]
+        if not writes:
+            return Confinement([], hidden=hidden)
+        read_only = [*self._guarded(), *covered(WRITERS)]
+        return Confinement(self._writable(), self.policy.sandbox.network, read_only, hidden)
 
     def _free_to_use(self, tool: str) -> bool:
         return self.policy.mode == "full" or bool(self.policy.rules.allow.for_tool(tool))
@@ -209,9 +272,7 @@ class Gate:
         allow = self.policy.rules.allow
         if self.policy.mode == "full":
             return True
-        if any(part.lower() in _GUARDED for part in path.parts) or path.is_relative_to(
-            paths.config_folder().resolve()
-        ):
+        if any(part.lower() in _GUARDED for part in path.parts) or _under(path, self._our_folders()):
             return rule_for_path("edit", path, self.root) in dict(allow.patterns("edit"))
         if any(map(allow.for_tool, WRITERS)) and _under(path, [self.root]):
             return True
@@ -230,15 +291,20 @@ class Gate:
 
     def _guarded(self) -> list[Path]:
         ours = [place / name for place in self._own_places() for name in _GUARDED]
+        return [*ours, *self.others_claims(), *self._our_folders()]
+
+    def _our_folders(self) -> list[Path]:
+        """Whoever writes there can grant rights. A worktree lies in the data folder, but is not ours."""
         data = [] if self.area.is_relative_to(paths.data_folder()) else [paths.data_folder()]
-        return [*ours, *self.others_claims(), paths.config_folder().resolve(), *data]
+        return [paths.config_folder().resolve(), *data]
 
     def _sandbox_suffices(self, kind: sandbox.Kind | None) -> bool:
         """Landlock cannot close a part of a folder that it opens."""
-        carved = self.policy.rules.deny.patterns(*READERS, *WRITERS) or any(
-            _under(claimed, self._own_places()) for claimed in self.others_claims()
-        )
-        return kind == "bubblewrap" or (kind == "landlock" and not carved)
+        if kind != "landlock":
+            return kind is not None
+        closed, writable = [*self.others_claims(), *self._our_folders()], self._writable()
+        carved = any(_under(each, writable) for each in closed)
+        return not (carved or self.policy.rules.deny.patterns(*READERS, *WRITERS))
 
 
 def may_use(tool: str, posture: Posture, allowed: tuple[str, ...] | None) -> bool:
@@ -253,6 +319,15 @@ def may_use(tool: str, posture: Posture, allowed: tuple[str, ...] | None) -> boo
     return not (posture.read_only and tool in WRITERS) and not (
         posture.shell == "none" and tool in ("shell", "job")
     )
+
+
+def _spellings(word: str, folder: Path) -> list[str]:
+    """The paths that an argument could stand for, such as the end of `-f/etc/x` or of `--file=x`."""
+    names = [os.path.expanduser(word), os.path.expanduser(word.partition("=")[2] or word)]
+    if options := re.match(r"-\w{1,20}", word):
+        names += [word[at:] for at in range(2, options.end() + 1)]
+    matches = glob.glob(names[0], root_dir=folder) if isinstance(word, Wildcard) else []
+    return [name for name in dict.fromkeys([*names, *matches]) if name]
 
 
 def _under(path: Path, folders: Iterable[Path]) -> bool:

@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from codewhale.config.settings import Permissions, parse_rule
-from codewhale.safety.commands import Parsed, disguises
+from codewhale.safety.commands import Wildcard, spelled
+from codewhale.safety.patterns import alternatives, compiled
 
 READERS = ("read", "grep", "glob")
 WRITERS = ("write", "edit")
 
 
 class RuleSet:
-    def __init__(self, rules: Iterable[str], any_case: bool = False) -> None:
+    def __init__(self, rules: Iterable[str], denies: bool = False) -> None:
         self._rules = {rule: parse_rule(rule) for rule in rules}
-        self._fold: Callable[[str], str] = str.lower if any_case else str
+        self._denies = denies
 
     def add(self, rule: str) -> None:
         self._rules[rule] = parse_rule(rule)
@@ -35,28 +37,54 @@ class RuleSet:
         return [(rule, pattern) for rule, (name, pattern) in self._rules.items() if pattern and name in tools]
 
     def for_path(self, tools: tuple[str, ...], path: Path | str, root: Path) -> str | None:
-        """Patterns are as in .gitignore, from the repository's root, or absolute."""
-        for rule, pattern in self.patterns(*tools):
-            pattern, subject = os.path.expanduser(pattern), str(path)
-            if not pattern.startswith("/"):
-                subject = subject.removeprefix(f"{root}/")
-                if subject.startswith("/") and self._fold is str:  # an allow rule stays inside
-                    continue
-            if _path_pattern(self._fold(pattern))(self._fold(subject)):
-                return rule
-        return None
+        return self.path_test(tools, root)(str(path))
+
+    def path_test(self, tools: tuple[str, ...], root: Path) -> Callable[[str], str | None]:
+        """From a path to the rule that covers it. Patterns are as in .gitignore, from `root`, or absolute."""
+        fold = str.lower if self._denies else str  # macOS opens .ENV as .env
+        patterns = [(rule, os.path.expanduser(pattern)) for rule, pattern in self.patterns(*tools)]
+        tests = [(rule, each.startswith("/"), _path_pattern(fold(each)).match) for rule, each in patterns]
+        prefix = os.path.join(root, "")
+
+        def covers(path: str) -> str | None:
+            inside = path.startswith(prefix)
+            for rule, absolute, matches in tests:
+                start = len(prefix) if inside and not absolute else 1
+                if (inside or absolute or self._denies) and matches(fold(path[start:])):
+                    return rule
+            return None
+
+        return covers
 
     def for_words(self, words: list[str]) -> str | None:
-        line = shlex.join(words)
+        lines = [spelled(words), *[" ".join(words)] * self._denies]
+        literal = self._denies or not any(isinstance(word, Wildcard) for word in words)
         for rule, pattern in self.patterns("shell"):
             pattern = re.sub(r":\*$", " *", pattern)  # as Claude Code writes it
-            if fnmatchcase(line, pattern) or line == pattern.removesuffix(" *") or words == _split(pattern):
+            forms = (pattern, pattern.removesuffix(" *"))
+            if any(fnmatchcase(line, form) for line in lines for form in forms) or (
+                literal and words == _split(pattern)
+            ):
                 return rule
         return None
 
     def for_url(self, url: str, host: str) -> str | None:
+        """A `*` in the host never reaches into the path."""
+        parts, host = urlsplit(url), host.rstrip(".")
+        origin = f"{parts.scheme}://{host}{f':{parts.port}' if parts.port else ''}"
+        path = re.sub("/+", "/", unquote(parts.path)).removeprefix("/") + f"?{parts.query}" * bool(
+            parts.query
+        )
         for rule, pattern in self.patterns("fetch"):
-            if fnmatchcase(url, pattern) if "://" in pattern else fnmatchcase(host, pattern.lower()):
+            if whole := re.fullmatch(r"(.*?://[^/]*)(?:/(.*))?", pattern):
+                stays_below = self._denies or ".." not in path.split("/")
+                if (
+                    fnmatchcase(origin, whole[1].lower())
+                    and fnmatchcase(path, whole[2] or "*")
+                    and stays_below
+                ):
+                    return rule
+            elif any(fnmatchcase(each, pattern.lower()) for each in (host, origin.partition("://")[2])):
                 return rule
         return None
 
@@ -64,21 +92,16 @@ class RuleSet:
 class Rules:
     def __init__(self, permissions: Permissions) -> None:
         self.allow = RuleSet(permissions.allow)
-        self.deny = RuleSet(permissions.deny, any_case=True)  # macOS opens .ENV as .env
-
-    def denies_command(self, parsed: Parsed) -> str | None:
-        if not self.deny.patterns("shell"):
-            return None
-        return next(filter(None, map(self.deny.for_words, disguises(parsed))), None)
+        self.deny = RuleSet(permissions.deny, denies=True)
 
 
 def rule_for_words(words: list[str]) -> str:
-    return f"shell({glob.escape(shlex.join(words))})"
+    return f"shell({glob.escape(spelled(words))})"
 
 
 def rule_for_path(tool: str, path: Path, root: Path) -> str:
     inside = f"./{path.relative_to(root)}" if path.is_relative_to(root) else str(path)
-    return "{}({})".format(tool, re.sub(r"[][*?\\]", r"\\\g<0>", inside))
+    return "{}({})".format(tool, re.sub(r"[][*?{\\]", r"\\\g<0>", inside))
 
 
 def _split(pattern: str) -> list[str] | None:
@@ -89,7 +112,5 @@ def _split(pattern: str) -> list[str] | None:
 
 
 @cache
-def _path_pattern(pattern: str) -> Callable[[str], bool]:
-    from pathspec import GitIgnoreSpec
-
-    return GitIgnoreSpec.from_lines([re.sub(r"^\./", "/", pattern)]).match_file
+def _path_pattern(pattern: str) -> re.Pattern[str]:
+    return compiled(alternatives(re.sub(r"^\./", "/", pattern)))

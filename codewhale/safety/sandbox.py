@@ -16,6 +16,7 @@ _BUBBLEWRAP = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--uns
 # A read-only mount does not close a socket, and these would do anything on a command's behalf.
 _SERVICES = ("/run/user", "/run/dbus", "/run/docker.sock", "/run/podman", "/run/systemd/private")
 _LANDLOCK_WITH_NETWORK = 4
+MAX_CLOSED = 500  # bubblewrap reads the whole table of mounts for each one that it adds
 
 
 @dataclass
@@ -24,6 +25,10 @@ class Confinement:
     network: bool = False
     read_only: list[Path] = field(default_factory=list)  # inside the writable ones
     hidden: list[Path] = field(default_factory=list)
+
+    @property
+    def overflows(self) -> bool:
+        return len(self.read_only) + len(self.hidden) > MAX_CLOSED
 
 
 @cache
@@ -44,18 +49,25 @@ def available() -> Kind | None:
 
 def confine(argv: list[str], confinement: Confinement) -> list[str]:
     writable = [str(path) for path in confinement.writable if path.exists()]
+    hidden = _outermost(confinement.hidden)
     if available() == "landlock":
         launcher = str(Path(__file__).with_name("landlock.py"))
-        return [sys.executable, "-I", launcher, json.dumps([writable, confinement.network]), *argv]
+        limits = json.dumps([writable, list(map(str, hidden)), confinement.network])
+        return [sys.executable, "-E", "-P", launcher, limits, *argv]
     options = [*_BUBBLEWRAP, "--cap-drop", "ALL", *([] if confinement.network else ["--unshare-net"])]
     for path in writable:
         options += ["--bind", path, path]
-    for path in map(str, confinement.read_only):
-        options += ["--ro-bind-try", path, path]
-    services = [*_SERVICES, f"/tmp/tmux-{os.getuid()}"]
-    for hidden in dict.fromkeys(Path(each).resolve() for each in [*map(str, confinement.hidden), *services]):
-        if os.path.isdir(hidden):
-            options += ["--tmpfs", str(hidden)]
-        elif os.path.exists(hidden):
-            options += ["--ro-bind", "/dev/null", str(hidden)]
+    for path in map(str, _outermost(confinement.read_only)):
+        options += ["--ro-bind", path, path]
+    for closed in _outermost([*hidden, *map(Path, [*_SERVICES, f"/tmp/tmux-{os.getuid()}"])]):
+        if closed.is_dir():  # read-only, or else what is written there would vanish without a word
+            options += ["--tmpfs", str(closed), "--remount-ro", str(closed)]
+        else:
+            options += ["--ro-bind", "/dev/null", str(closed)]
     return [shutil.which("bwrap") or "bwrap", *options, "--", *argv]
+
+
+def _outermost(paths: list[Path]) -> list[Path]:
+    """The real paths of those that exist and lie in none of the others."""
+    real = {path.resolve() for path in paths if os.path.exists(path)}
+    return sorted(path for path in real if real.isdisjoint(path.parents))

@@ -1,6 +1,7 @@
 """Reading a whole file, and replacing one so that a crash leaves the old or the new."""
 
 import os
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -40,9 +41,10 @@ def save(path: Path, content: bytes | None, key: str) -> None:
         draft.unlink(missing_ok=True)
         _write(draft, content, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
         if old:
-            with suppress(PermissionError):
+            with suppress(OSError):
                 os.chown(draft, old.st_uid, old.st_gid)
-            draft.chmod(stat.S_IMODE(old.st_mode))
+            shutil.copystat(path, draft)  # the mode, and extended attributes such as access lists
+            os.utime(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

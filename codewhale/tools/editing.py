@@ -3,8 +3,8 @@
 import difflib
 import re
 from bisect import bisect_left
-from collections import defaultdict, deque
-from itertools import accumulate
+from collections import Counter, defaultdict, deque
+from itertools import accumulate, pairwise
 
 from codewhale.core.errors import ToolError
 from codewhale.core.text import clean, clip
@@ -25,12 +25,11 @@ def edited(content: bytes, old: str, new: str, replace_all: bool) -> bytes:
     view, old, new = as_seen(text), as_seen(old.removeprefix(BOM)), as_seen(new.removeprefix(BOM))
     if not old:
         raise ToolError("old_string is empty. To create or replace a whole file, use write.")
-    spans = [(match.start(), match.end(), new) for match in re.finditer(re.escape(old), view)]
-    overlaps = len(spans) == 1 and view.find(old, spans[0][0] + 1) >= 0
-    spans = spans or _loose_matches(view, old, new)
+    starts = _places(view, old, 11 if not replace_all else None)
+    spans = [(start, start + len(old), new) for start in starts] or _loose_matches(view, old, new)
     if not spans:
         raise ToolError(f"old_string was not found.{_nearest(view, old)}")
-    if (len(spans) > 1 or overlaps) and not replace_all:
+    if len(spans) > 1 and not replace_all:
         lines = ", ".join(str(view.count("\n", 0, start) + 1) for start, _, _ in spans[:10])
         raise ToolError(
             f"old_string matches more than once (lines {lines}). Add context, or set replace_all."
@@ -41,6 +40,8 @@ def edited(content: bytes, old: str, new: str, replace_all: bool) -> bytes:
     is_utf8, pieces, done = not _ODD_BYTE.search(text), [bom], 0
     for start, end, replacement in spans:
         start, end = (place + bisect_left(crlfs, place) for place in (start, end))
+        if start < done:  # it overlaps the match before it
+            continue
         nearby = (
             endings[min(bisect_left(endings, start, key=re.Match.start), len(endings) - 1)]
             if endings
@@ -61,8 +62,9 @@ def rewritten(content: bytes | None, new: str) -> bytes:
         return new.encode()
     bom, text = _decoded(content)
     new = new.removeprefix(bom)
-    if "\r" not in new:
-        new = _fitted(text, new, "\n", is_utf8=not _ODD_BYTE.search(text))
+    is_utf8 = not _ODD_BYTE.search(text)
+    if "\r" not in new or not is_utf8:
+        new = _fitted(text, as_seen(new), "\n", is_utf8)
     return (bom + new).encode(errors="surrogateescape")
 
 
@@ -71,20 +73,24 @@ def as_seen(text: str) -> str:
 
 
 def diff(name: str, before: bytes | None, after: bytes | None) -> str:
-    old, new = (as_seen(_decoded(each or b"")[1]).splitlines() for each in (before, after))
-    shorter = min(len(old), len(new))
-    start = next((at for at in range(shorter) if old[at] != new[at]), shorter)
-    end = next((at for at in range(shorter - start) if old[-1 - at] != new[-1 - at]), shorter - start)
+    old, new = (_LINE.findall(as_seen(_decoded(each or b"")[1])) for each in (before, after))
+    start, end = _shared_ends(old, new)
     start, end = max(0, start - 3), max(0, end - 3)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if max(len(old), len(new)) > MAX_DIFFED_LINES:  # matching lines up takes quadratic time
+    if max(len(old), len(new)) <= MAX_DIFFED_LINES:  # matching lines up takes quadratic time
+        lines = list(difflib.unified_diff(old, new))[2:]
+    elif len(old) == len(new):
+        changed = (at for at in range(len(old)) if old[at] != new[at])
         lines = [
-            f"@@ -1,{len(old)} +1,{len(new)} @@",
+            line for at in changed for line in (f"@@ -{at + 1} +{at + 1} @@\n", f"-{old[at]}", f"+{new[at]}")
+        ]
+    else:
+        lines = [
+            f"@@ -1,{len(old)} +1,{len(new)} @@\n",
             *(f"-{each}" for each in old),
             *(f"+{each}" for each in new),
         ]
-    else:
-        lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    lines = [line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file" for line in lines]
 
     def renumbered(line: str) -> str:
         return (
@@ -99,6 +105,31 @@ def diff_counts(unified: str) -> str:
     return f"+{signs.count('+')} −{signs.count('-')}"
 
 
+def _places(text: str, part: str, most: int | None = None) -> list[int]:
+    """Where `part` starts, even within another of its matches."""
+    places, at = list[int](), -1
+    while len(places) != most and (at := text.find(part, at + 1)) >= 0:
+        places.append(at)
+    return places
+
+
+def _shared_ends(old: list[str], new: list[str]) -> tuple[int, int]:
+    """How many lines they share at the start, and how many more at the end."""
+    shorter = min(len(old), len(new))
+    start = next((at for at in range(shorter) if old[at] != new[at]), shorter)
+    return start, next((at for at in range(shorter - start) if old[-1 - at] != new[-1 - at]), shorter - start)
+
+
+def _kept_lines(old: list[str], new: list[str]) -> list[int | None]:
+    """For each new line, which old one it is. Lines that look the same may differ in their bytes."""
+    start, end = _shared_ends(old, new)
+    unused: defaultdict[str, deque[int]] = defaultdict(deque)
+    for place in range(start, len(old) - end):
+        unused[old[place]].append(place)
+    middle = [unused[line].popleft() if unused[line] else None for line in new[start : len(new) - end]]
+    return [*range(start), *middle, *range(len(old) - end, len(old))]
+
+
 def _decoded(content: bytes) -> tuple[str, str]:
     text = content.decode(errors="surrogateescape")
     return (BOM, text[1:]) if text.startswith(BOM) else ("", text)
@@ -107,10 +138,7 @@ def _decoded(content: bytes) -> tuple[str, str]:
 def _fitted(original: str, new: str, ending: str, is_utf8: bool) -> str:
     """`new` with the bytes of the lines that it keeps, and the line endings of those that it replaces."""
     old_lines, new_lines = _LINE.findall(original), _LINE.findall(new)
-    unused: defaultdict[str, deque[int]] = defaultdict(deque)
-    for place, line in enumerate(old_lines):
-        unused[as_seen(line)].append(place)
-    kept = [unused[line].popleft() if unused[line] else None for line in new_lines]
+    kept = _kept_lines(list(map(as_seen, old_lines)), new_lines)
     replaced = "".join(old_lines[place] for place in sorted(set(range(len(old_lines))) - set(kept)))
     odd = deque(re.findall("[\udc80-\udcff\ufffd]", replaced))
     fresh = "".join(line for line, place in zip(new_lines, kept, strict=True) if place is None)
@@ -144,37 +172,46 @@ def _loose_matches(view: str, old: str, new: str) -> list[_Span]:
         offset: at for at, offset in enumerate(accumulate((len(each) + 1 for each in squeezed), initial=1))
     }
     offsets = list(accumulate((len(line) + 1 for line in lines), initial=0))
-    spans = []
-    for match in re.finditer(f"(?<=\n){re.escape(needle)}(?=\n)", haystack):
-        first = line_at[match.start()]
+    body = new.removeprefix("\n" * (len(old) - len(old.lstrip("\n"))))
+    body = body.removesuffix("\n" * (len(old) - len(old.rstrip("\n"))))
+    spans, step = [], _step(lines)
+    for place in _places(haystack, f"\n{needle}\n"):
+        first = line_at[place + 1]
         found = lines[first : first + len(wanted)]
-        body = new.removeprefix("\n" * (len(old) - len(old.lstrip("\n"))))
-        body = body.removesuffix("\n" * (len(old) - len(old.rstrip("\n"))))
         end = offsets[first + len(wanted)] - (0 if not new and old.endswith("\n") else 1)
-        spans.append((offsets[first], min(end, len(view)), _reindented(body, wanted, found)))
+        spans.append((offsets[first], min(end, len(view)), _reindented(body, wanted, found, step)))
     return spans
 
 
-def _reindented(new: str, theirs: list[str], ours: list[str]) -> str:
-    def indent(line: str) -> str:
-        return line[: len(line) - len(line.lstrip())]
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
 
-    pairs = list(zip(theirs, ours, strict=True))
-    unchanged, levels = dict(pairs), {indent(their): indent(our) for their, our in pairs if our.strip()}
+
+def _step(lines: list[str]) -> str:
+    """One level of indentation, as these lines mostly have it."""
+    indents = pairwise(_indent(line) for line in lines if line.strip())
+    steps = Counter(deep.removeprefix(shallow) for shallow, deep in indents if deep.startswith(shallow))
+    return next((step for step, _ in steps.most_common() if step in ("\t", "  ", "   ", "    ")), "")
+
+
+def _reindented(new: str, theirs: list[str], ours: list[str], our_step: str) -> str:
+    pairs = {(_indent(their), _indent(our)) for their, our in zip(theirs, ours, strict=True) if our.strip()}
+    levels, lines = dict(pairs), new.split("\n")
+    if len(levels) < len(pairs):  # so where a new line belongs would be a guess
+        raise ToolError(
+            f"old_string is nested otherwise than the file, which has:\n{clip(chr(10).join(ours), 3000)}"
+        )
     steps = sorted(levels.items(), key=lambda level: len(level[0]))
-    if len(steps) > 1:  # one level of theirs, and the same level of ours
-        their_step, our_step = (deep.removeprefix(shallow) for shallow, deep in zip(*steps[:2], strict=True))
-    else:
-        their_step, our_step = steps[0] if "\t" in steps[0][1] and "\t" not in steps[0][0] else ("", "")
-        their_step, our_step = their_step[: len(their_step) // len(our_step or " ")], our_step[:1]
+    their_step = _step(theirs) or _step(lines) or _step(lines[::-1])
 
     def reindent(line: str) -> str:
-        if line in unchanged or not line.strip():
-            return unchanged.get(line, line)
-        own = indent(line)
+        if not line.strip():
+            return line
+        own = _indent(line)
         base = max((level for level in levels if own.startswith(level)), key=len, default=None)
         if base is None:  # less deep than anything matched
-            fewer = (len(steps[0][0]) - len(own)) * len(our_step or " ") // len(their_step or " ")
+            fewer = len(steps[0][0]) - len(own)
+            fewer = fewer * len(our_step) // len(their_step) if their_step and our_step else fewer
             return steps[0][1][: max(0, len(steps[0][1]) - fewer)] + line.lstrip()
         deeper = own[len(base) :]
         return (
@@ -183,7 +220,8 @@ def _reindented(new: str, theirs: list[str], ours: list[str]) -> str:
             + line.lstrip()
         )
 
-    return "\n".join(map(reindent, new.split("\n")))
+    kept = zip(lines, _kept_lines(theirs, lines), strict=True)
+    return "\n".join(reindent(line) if place is None else ours[place] for line, place in kept)
 
 
 def _nearest(view: str, old: str) -> str:

@@ -27,12 +27,15 @@ class Fetch(BenchTool[FetchArguments]):
     name, arguments, begins_itself = "fetch", FetchArguments, True
 
     async def run(self, call: Call, arguments: FetchArguments) -> ToolResult:
-        url, approved = httpx.URL(arguments.url.strip()), None
+        try:
+            url, approved = httpx.URL(arguments.url.strip()), None
+        except httpx.InvalidURL as error:
+            raise ToolError(f"{arguments.url} is not an address: {error}") from error
         for _ in range(MAX_REDIRECTS + 1):
             if url.scheme not in ("http", "https") or not url.host:
                 raise ToolError(f"{url} is not an http or https address.")
-            await self.gate.fetching(call, str(url), url.host, approved=url.netloc == approved)
-            approved = url.netloc
+            if await self.gate.fetching(call, str(url), url.host, approved=url.netloc == approved):
+                approved = url.netloc
             await call.begin()
             response, body = await _get(url)
             if not response.next_request:
@@ -56,7 +59,7 @@ async def _get(url: httpx.URL) -> tuple[httpx.Response, bytes]:
                 headers=headers, verify=tls_context(url.scheme == "https"), timeout=None
             )
             async with client, client.stream("GET", url) as response:
-                return response, await first_bytes(response, MAX_PAGE_BYTES)
+                return response, b"" if response.next_request else await first_bytes(response, MAX_PAGE_BYTES)
     except TimeoutError:
         raise ToolError(f"{url} took more than {FETCH_SECONDS} s.") from None
     except httpx.HTTPError as error:
@@ -64,7 +67,7 @@ async def _get(url: httpx.URL) -> tuple[httpx.Response, bytes]:
 
 
 def _as_text(response: httpx.Response, body: bytes) -> str:
-    kind = response.headers.get("content-type", "text/plain")
+    kind = response.headers.get("content-type", "text/plain").lower()
     if not re.search("text/|json|xml|javascript|yaml|toml", kind):
         raise ToolError(f"{response.url} is {kind}, not text.")
     text = body.decode(response.encoding or "utf-8", "replace")

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import TextIO, TypeVar
 import anyio
 from pydantic import Field
 
+from codewhale.config.keys import REDACTED
 from codewhale.core.changes import Change, digest
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Image, Json, ToolResult
-from codewhale.core.text import clip, count, nearest, size
+from codewhale.core.text import clean, clip, count, nearest, size
 from codewhale.runner.tool import Arguments, Call
 from codewhale.tools import disk, editing
 from codewhale.tools.workbench import BenchTool
@@ -21,7 +23,10 @@ from codewhale.tools.workbench import BenchTool
 DEFAULT_LINES = 2000
 MAX_LINE = 2000
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, which is Anthropic's limit
-_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+# By content: a provider refuses a whole conversation over one image that is not what its name says.
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
+)
 
 
 class ReadArguments(Arguments):
@@ -49,25 +54,31 @@ class Read(BenchTool[ReadArguments]):
                 "\n".join(each.name + "/" * each.is_dir() for each in entries) or "(empty folder)"
             )
         if not path.exists():
-            beside = [each.name for each in itertools.islice(path.parent.glob("*"), 2000)]
+            beside = [
+                each.name
+                for each in itertools.islice(path.parent.glob("*"), 2000)
+                if not self.gate.hidden(each)
+            ]
             raise ToolError(f"There is no file {name}.{nearest(path.name, beside)}")
         if not path.is_file():
             raise ToolError(f"{name} is not a regular file.")
-        length, kind = path.stat().st_size, _IMAGES.get(path.suffix.lower())
-        if kind and 0 < length <= MAX_IMAGE_BYTES:
+        with path.open("rb") as raw:
+            start = raw.read(8192)
+        signature = _IMAGE.match(start)
+        length, kind = path.stat().st_size, signature and signature.lastgroup
+        if kind and length <= MAX_IMAGE_BYTES:
             image = Image(media_type=f"image/{kind}", data=base64.b64encode(path.read_bytes()).decode())
             return call.result(f"The image {name} ({length:,} bytes).", image=image)
+        if kind or b"\0" in start:
+            what = "an image too large to show" if kind else "binary or UTF-16"
+            raise ToolError(f"{name} is {what} ({length:,} bytes), so it is not shown.")
         # Before the text: should the file change in between, a later write is refused, not let through.
         details = (
             {"path": str(path), "seen": digest(path.read_bytes())}
             if length <= disk.MAX_EDITED_BYTES
             else None
         )
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            if "\0" in file.read(8192):
-                what = "an image too large to show" if kind else "binary or UTF-16"
-                raise ToolError(f"{name} is {what} ({length:,} bytes), so it is not shown.")
-            file.seek(0)
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # as `edit` sees it
             return call.result(
                 _page(file, max(1, arguments.offset), arguments.limit, call.limit - 200), details=details
             )
@@ -90,7 +101,7 @@ def _lines(file: TextIO) -> Iterator[str]:
         skipped, rest = 0, line
         while rest and not rest.endswith("\n"):
             skipped += len((rest := file.readline(1 << 20)).rstrip("\n"))
-        yield line.rstrip("\n") + (f"… [{skipped:,} more characters]" if skipped else "")
+        yield clean(line.rstrip("\n")) + (f"… [{skipped:,} more characters]" if skipped else "")
 
 
 class WriteArguments(Arguments):
@@ -130,10 +141,15 @@ class _Changer(BenchTool[A]):
             return Change.between(str(path), before, after), after, editing.diff(name, before, after)
 
         if self.gate.asks_to_write(path):
-            _, _, preview = await anyio.to_thread.run_sync(plan)
+            try:
+                _, _, preview = await anyio.to_thread.run_sync(plan)
+            except ToolError:
+                await self.gate.reading(call, arguments.path)  # the error may quote the file
+                raise
             await self.gate.writing(call, [path], f"{self.name} {name}", preview)
         async with self.bench.shop.locked([path]):
-            self.gate.check_claims(path)  # much may have changed while the user thought
+            if self.gate.resolve(arguments.path, writing=True) != path:  # much may have changed meanwhile
+                raise ToolError(f"{arguments.path} now leads to another file, so nothing was written.")
             change, content, diff = await anyio.to_thread.run_sync(plan)
             if change.before == change.after:
                 return call.result(f"{name} is already so; nothing changed.")
@@ -145,7 +161,9 @@ class _Changer(BenchTool[A]):
                     self.bench.on_change(change)
                 await call.begin(intent)
                 await anyio.to_thread.run_sync(disk.save, path, content, call.mark.key)
-        return self._done(call, intent, {"diff": clip(diff, editing.MAX_DIFF_BYTES)})
+        return self._done(
+            call, intent, {"diff": clip(self.bench.shop.keys.redact(diff), editing.MAX_DIFF_BYTES)}
+        )
 
     async def settle(self, call: Call) -> ToolResult | None:
         if not (intent := call.mark.intent):
@@ -177,6 +195,8 @@ class Write(_Changer[WriteArguments]):
     def change(self, path: Path, content: bytes | None, arguments: WriteArguments) -> bytes:
         if content is not None and self.bench.seen.get(str(path), digest(content)) != digest(content):
             raise ToolError(f"{arguments.path} has changed since you read it. Read it again, or use edit.")
+        if REDACTED in arguments.content and self.bench.shop.keys.occur_in(content or b""):
+            raise ToolError(f"{arguments.path} holds a key that you see as {REDACTED}. Use edit, to keep it.")
         return editing.rewritten(content, arguments.content)
 
 

@@ -132,11 +132,23 @@ def saved_output(file: Path) -> str:
         return ""
 
 
+def _runs(group: int) -> bool:
+    """A dead orphan stays in its group until init collects it, which a container's init may never do."""
+    if not os.path.exists("/proc/self/stat"):
+        return True
+    for pid in filter(str.isdigit, reversed(os.listdir("/proc"))):
+        with suppress(OSError):
+            if os.getpgid(int(pid)) == group and b") Z " not in Path("/proc", pid, "stat").read_bytes():
+                return True
+    return False
+
+
 class Command:
     def __init__(self, reaper: Reaper, line: str, output: Output) -> None:
         self.line, self.output = line, output
         self.on_output: Callable[[str], None] = lambda _: None
         self.read_up_to = 0
+        self.listed = False  # the agent has been told of it as a job
         self._reaper, self._loop = reaper, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._gone = False
@@ -176,7 +188,7 @@ class Command:
     @property
     def alive(self) -> bool:
         """Whether any process of its group is, which can outlast the command itself."""
-        if not self._gone and not self._signal(0):
+        if not self._gone and not (self._signal(0) and (self.exit_code is None or _runs(self._process.pid))):
             self._gone = True
             self._reaper.forget_ended()
         return not self._gone
@@ -186,6 +198,13 @@ class Command:
         code = await self._process.wait()
         self._drain()
         return code
+
+    async def wait_for_group(self) -> None:
+        """Until all that it started has ended too, of which the system gives no notice."""
+        await self.wait()
+        while self.alive:
+            await anyio.sleep(0.05)
+        self._drain()
 
     def watch(self) -> None:
         """Notice when a group that nobody waits for ends, before its id can be reused."""
@@ -197,7 +216,7 @@ class Command:
             if self.alive:
                 self._signal(signal.SIGTERM)
                 with anyio.move_on_after(GRACE_SECONDS):
-                    await self._process.wait()
+                    await self.wait_for_group()
                 self._signal(signal.SIGKILL)
                 self._gone = True
             with anyio.move_on_after(GRACE_SECONDS):  # a process in a dead disk's grip never ends

@@ -1,6 +1,8 @@
 """`grep` and `glob`. `rg` only narrows the list of files, so the results are the same without it."""
 
+import os
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -16,13 +18,25 @@ from codewhale.core.errors import ToolError
 from codewhale.core.messages import ToolResult
 from codewhale.core.text import clean
 from codewhale.runner.tool import Arguments, Call
-from codewhale.tools.walk import SEARCH_SECONDS, list_files
+from codewhale.safety.patterns import alternatives, compiled
+from codewhale.tools.editing import as_seen
+from codewhale.tools.walk import walk
 from codewhale.tools.workbench import BenchTool
 
 MAX_MATCHES = 200
 MAX_FILES = 500
 MAX_LINE = 300
 MAX_SEARCHED_BYTES = 20_000_000
+SEARCH_SECONDS = 30
+RG_BATCH = 1000
+
+# The syntax that means the same to rg as to us, and the same in a whole file as in one of its lines.
+_PORTABLE = re.compile(
+    r"(?:\(\?i\))?(?:\\[wWdDsSb.*+?()\[\]{}|^$\\]|\[\^?(?:\\[wds]|\w-\w|[\w .,:/=])+\]|\(\?:|\((?![?*])"
+    r"|(?:[*+?]|\{\d+(?:,\d*)?\})(?!\+)|(?![\\\[{(*+?])[ -~])*+",
+    re.ASCII,
+)
+_ODD_BYTE = r"(?-u:[\x00-\x08\x0b-\x1f\x7f-\xff])"  # rg and we may read a file that has one differently
 
 A = TypeVar("A")
 
@@ -45,16 +59,18 @@ class _Search(BenchTool[A]):
                 f"The search took over {SEARCH_SECONDS} s. Narrow the pattern or the path."
             ) from None
         lines[most:] = [f"[more than {most}: narrow the pattern or the path]"] * (len(lines) > most)
-        return call.result("\n".join(lines) or "No matches.")
+        return call.result(clean("\n".join(lines)) or "No matches.")
 
-    def _files(self, place: Path, pattern: str | None, *rg_options: str) -> Iterator[str]:
+    def _files(self, place: Path, pattern: str | None, deadline: float) -> Iterator[str]:
         if not place.is_dir():
             yield from [str(place)] * place.is_file()
             return
-        prefix = str(place).rstrip("/") + "/"
+        prefix = os.path.join(place, "")
         matches = _glob(pattern.removeprefix(prefix)) if pattern else bool
-        for path in list_files(place, *rg_options):
-            if matches(path[len(prefix) :]) and not self.gate.hidden(path):
+        for path in self.gate.visible(walk(place), place):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if matches(path[len(prefix) :]):
                 yield path
 
 
@@ -70,7 +86,8 @@ class Glob(_Search[GlobArguments]):
 
     async def run(self, call: Call, arguments: GlobArguments) -> ToolResult:
         def search(place: Path) -> Iterator[str]:
-            return (self.gate.show(Path(path)) for path in self._files(place, arguments.pattern))
+            files = self._files(place, arguments.pattern, time.monotonic() + SEARCH_SECONDS)
+            return (self.gate.show(Path(path)) for path in files)
 
         return await self._answer(call, arguments.path, MAX_FILES, search)
 
@@ -100,43 +117,59 @@ class Grep(_Search[GrepArguments]):
             raise ToolError(f"The pattern is not a regular expression: {error}.") from error
         deadline = time.monotonic() + SEARCH_SECONDS
 
-        def found(text: str) -> bool:
-            return bool(pattern.search(text, concurrent=True, timeout=max(1e-6, deadline - time.monotonic())))
+        def find(text: str) -> regex.Match[str] | None:
+            return pattern.search(text, concurrent=True, timeout=max(1e-6, deadline - time.monotonic()))
 
-        # rg's wildcards match no byte outside UTF-8, so a file with such a byte is a candidate too.
-        narrowing = ("--files-with-matches", "--crlf", "-e", arguments.pattern, "-e", r"(?-u:[\x80-\xff])")
-        whole_file_will_do = not re.search(r"\\[AZz]|\(\?<?!", arguments.pattern)
-        for path in self._files(place, arguments.glob, *narrowing):
+        files, portable = self._files(place, arguments.glob, deadline), _PORTABLE.fullmatch(arguments.pattern)
+        for path in _candidates(files, arguments.pattern) if portable else files:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            text = _searchable(path)
-            if text and (not whole_file_will_do or found(text)):
+            text = self.bench.shop.keys.redact(_searchable(path))  # before a line is cut in the middle of one
+            if text and (not portable or find(text)):
                 for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
-                    if found(line):
-                        shown = line if len(line) <= MAX_LINE else line[:MAX_LINE] + "…"
-                        yield clean(f"{self.gate.show(Path(path))}:{number}:{shown}")
+                    if match := find(line):
+                        yield f"{self.gate.show(Path(path))}:{number}:{_around(line, match.start())}"
+
+
+def _candidates(files: Iterator[str], pattern: str) -> Iterator[str]:
+    """Without the files in which `rg` is sure that there is no match."""
+    if not (program := shutil.which("rg")):
+        yield from files
+        return
+    options = ["--no-config", "--text", "--encoding=none", "--files-with-matches", "--null"]
+    while batch := list(islice(files, RG_BATCH)):
+        with suppress(OSError):
+            done = subprocess.run(
+                [program, *options, "-e", _ODD_BYTE, "-e", pattern, "--", *batch],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=SEARCH_SECONDS,
+            )
+            if done.returncode in (0, 1):
+                batch = sorted(os.fsdecode(done.stdout).split("\0")[:-1])
+        yield from batch
+
+
+def _around(line: str, place: int) -> str:
+    start = max(0, min(place - MAX_LINE // 2, len(line) - MAX_LINE))
+    return "…" * (start > 0) + line[start : start + MAX_LINE] + "…" * (start + MAX_LINE < len(line))
 
 
 def _searchable(path: str) -> str:
     with suppress(OSError), open(path, "rb") as file:
-        start = file.read(8192)
-        data = b"\0" if b"\0" in start else start + file.read(MAX_SEARCHED_BYTES)
+        data = file.read(8192)
+        if len(data) == 8192 and b"\0" not in data:
+            data += file.read(MAX_SEARCHED_BYTES)
         if b"\0" not in data:
-            return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            return as_seen(data.decode("utf-8-sig", "surrogateescape"))
     return ""
 
 
 def _glob(pattern: str) -> Callable[[str], bool]:
-    from pathspec import GitIgnoreSpec
-
-    patterns, finished = [re.sub(r"^\./", "/", pattern)], list[str]()
-    while patterns:
-        if len(patterns) + len(finished) > 100:
-            raise ToolError("The pattern has more than 100 alternatives.")
-        if braces := re.search(r"\{([^{}]*,[^{}]*)\}", each := patterns.pop()):
-            patterns += [
-                each[: braces.start()] + choice + each[braces.end() :] for choice in braces[1].split(",")
-            ]
-        else:
-            finished.append(each)
-    return GitIgnoreSpec.from_lines(["*", *finished] if pattern.startswith("!") else finished).match_file
+    negated, pattern = pattern.startswith("!"), re.sub(r"^\./", "/", pattern.removeprefix("!"))
+    try:
+        expression = compiled(alternatives(pattern))
+    except ValueError as error:
+        raise ToolError(f"The pattern cannot be used: {error}.") from error
+    matches = expression.match if negated or pattern.endswith("/") else expression.fullmatch
+    return lambda path: bool(matches(path)) != negated

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -11,16 +12,13 @@ from typing import Literal
 import anyio
 from pydantic import Field
 
-from codewhale.config.paths import keys_file
 from codewhale.core.errors import ToolError
 from codewhale.core.events import ToolOutput
 from codewhale.core.messages import ToolResult
 from codewhale.core.text import clip, one_line, size
 from codewhale.runner.tool import INTERRUPTED, Arguments, Call
-from codewhale.safety.rules import READERS, WRITERS
 from codewhale.safety.sandbox import Confinement, confine
 from codewhale.tools.processes import Command, Output, saved_output
-from codewhale.tools.walk import walk
 from codewhale.tools.workbench import BenchTool, Workshop
 
 DEFAULT_TIMEOUT = 120
@@ -54,7 +52,7 @@ async def start_command(
         raise ToolError(f"The working folder {folder} is gone.")
     argv, environment = [_shell(), "-c", line], shop.keys.environment() | _UNATTENDED
     if confinement:
-        confinement.writable.append(shop.scratch)
+        confinement = replace(confinement, writable=[*confinement.writable, shop.scratch])
         argv, environment["TMPDIR"] = confine(argv, confinement), str(shop.scratch)
     command = Command(
         shop.reaper, line, Output(shop.output / (key or os.urandom(8).hex()), shop.keys.secrets)
@@ -101,13 +99,12 @@ class Shell(BenchTool[ShellArguments]):
 
     async def run(self, call: Call, arguments: ShellArguments) -> ToolResult:
         confinement = await self.gate.running(call, arguments.command, arguments.unsandboxed)
-        if confinement:
-            await anyio.to_thread.run_sync(self._close_denied_paths, confinement)
         await call.begin()
         shop, key = self.bench.shop, call.mark.key
         command = await start_command(shop, arguments.command, self.gate.workspace, key, confinement)
         if arguments.background:
             command.watch()
+            command.listed = True
             return call.result(
                 f"Started job {self._keep(command, key)}. Its output goes to {command.output.file}."
             )
@@ -116,15 +113,13 @@ class Shell(BenchTool[ShellArguments]):
         text = bounded(command.output, call.limit - 400)
         notes = [f"timed out after {arguments.timeout:g} s, and was ended"] if code is None else []
         notes += [f"exit code {code}"] if code else []
-        if code and confinement and len(confinement.writable) > 1 and _SANDBOX_SIGNS.search(text):
+        if code and confinement and confinement.writable and _SANDBOX_SIGNS.search(text):
             notes.append("the sandbox may have stopped it; if so, run what remains with unsandboxed=true")
         if command.alive:
-            job = self._keep(command, key)
-            notes += (
-                [f"what it started runs on as job {job}"]
-                if re.search(r"(?<![&>|])&(?![&>])", command.line)
-                else []
-            )
+            self._keep(command, key)
+            if re.search(r"(?<![&>|])&(?![&>])", command.line):
+                command.listed = True
+                notes.append(f"what it started runs on as job {key[:6]}")
         content = "\n".join([text, *(f"[{note}]" for note in notes)]).lstrip("\n")
         return call.result(content or "(no output)", is_error=code != 0)
 
@@ -136,17 +131,6 @@ class Shell(BenchTool[ShellArguments]):
     def _keep(self, command: Command, key: str) -> str:
         self.bench.jobs[key[:6]] = command
         return key[:6]
-
-    def _close_denied_paths(self, confinement: Confinement) -> None:
-        deny, root = self.gate.policy.rules.deny, self.gate.root
-        confinement.hidden.append(keys_file())
-        for tools, closed in ((READERS, confinement.hidden), (WRITERS, confinement.read_only)):
-            patterns = [os.path.expanduser(pattern) for _, pattern in deny.patterns(*tools)]
-            for pattern in (each for each in patterns if each.startswith("/")):
-                closed += Path("/").glob(pattern.removesuffix("/**").strip("/"))
-            if any(not pattern.startswith("/") for pattern in patterns):
-                everything = walk(root, with_ignored=True)
-                closed += [Path(path) for path in everything if deny.for_path(tools, path, root)]
 
 
 class JobArguments(Arguments):
@@ -163,7 +147,11 @@ class Job(BenchTool[JobArguments]):
     async def run(self, call: Call, arguments: JobArguments) -> ToolResult:
         jobs = self.bench.jobs
         if arguments.action == "list":
-            lines = [f"{name} {_state(job)}: {one_line(job.line)}" for name, job in jobs.items()]
+            lines = [
+                f"{name} {_state(job)}: {one_line(job.line)}"
+                for name, job in jobs.items()
+                if job.listed or job.alive
+            ]
             return call.result("\n".join(lines) or "No jobs.")
         if not (job := jobs.get(arguments.job_id)):
             raise ToolError(
@@ -173,7 +161,7 @@ class Job(BenchTool[JobArguments]):
             await job.stop()
         elif arguments.timeout:
             with anyio.move_on_after(arguments.timeout):
-                await job.wait()
+                await job.wait_for_group()
         text, job.read_up_to = bounded(job.output, call.limit - 400, job.read_up_to), job.output.total
         return call.result(f"{text or '(no new output)'}\n[{_state(job)}]")
 

@@ -1,88 +1,90 @@
-"""A folder's files as git sees them, by `rg` where there is one and by our own walk where not."""
+"""A folder's files, without those that a .gitignore names."""
 
 import os
-import shutil
-import subprocess
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 from codewhale.config.paths import repository_root
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
-SEARCH_SECONDS = 30
-
-_Ignores = list[tuple[str, "GitIgnoreSpec"]]  # each with the folder that it applies to, the deepest first
-_ONLY_GITIGNORE = ["--no-config", "--hidden", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude"]
+from codewhale.safety.patterns import compiled
 
 
-def list_files(folder: Path, *rg_options: str) -> list[str]:
-    """Sorted absolute paths. `rg_options` may narrow the list, if `rg` is there and takes them."""
-    if program := shutil.which("rg"):
-        loose = [] if _in_repository(folder) else ["--no-require-git", "--no-ignore-parent"]
-        command = [program, *_ONLY_GITIGNORE, *loose, "--glob=!.git", "--null", "--no-messages"]
-        for options in dict.fromkeys([rg_options or ("--files",), ("--files",)]):
-            done = subprocess.run(
-                [*command, *options, "--", "."],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=SEARCH_SECONDS,
-            )
-            if done.stdout or done.returncode != 2:  # else the pattern is beyond its dialect
-                prefix = str(folder).rstrip("/")
-                return sorted(prefix + name[1:] for name in os.fsdecode(done.stdout).split("\0")[:-1])
-    return sorted(walk(folder))
+class _Lines(NamedTuple):
+    """Neighbouring lines of a .gitignore that all ignore, or all bring back."""
+
+    ignores: bool
+    names: re.Pattern[str]
+    paths: re.Pattern[str]
 
 
-def walk(folder: Path, with_ignored: bool = False) -> Iterator[str]:
-    """`with_ignored` adds ignored files, and ignored folders (with a slash) without entering them."""
-    root, in_repository = repository_root(folder), _in_repository(folder)
-    above = [spec for each in folder.parents if each.is_relative_to(root) for spec in _ignores_of(str(each))]
-    folders: list[tuple[str, _Ignores]] = [(str(folder), above)]
-    while folders:
-        current, ignores = folders.pop()
-        entries: list[os.DirEntry[str]] = []
-        with suppress(OSError):
-            entries = list(os.scandir(current))
-        names = {entry.name for entry in entries}
-        if ".git" in names and in_repository:
+_Ignores = list[tuple[int, _Lines]]  # the strongest first, each with the length of its folder's path
+
+
+def list_files(folder: Path) -> list[str]:
+    return list(walk(folder))
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """Absolute paths in sorted order. Links are passed over, and `folder` is entered even if it is ignored."""
+    root = repository_root(folder)
+    above = [each for parent in folder.parents if parent.is_relative_to(root) for each in _ignores_of(parent)]
+    waiting = [(os.path.join(folder, ""), above)]
+    while waiting:
+        path, ignores = waiting.pop()
+        if not path.endswith("/"):
+            yield path
+            continue
+        names = _names(path)
+        if ".git" in names or ".git/" in names:
             ignores = []
         if ".gitignore" in names:
-            ignores = _ignores_of(current) + ignores
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if entry.name == ".git" or not (is_folder or entry.is_file(follow_symlinks=False)):
-                continue
-            path = entry.path + "/" * is_folder
-            if _is_ignored(path, ignores):
-                yield from [path] * with_ignored
-            elif is_folder:
-                folders.append((entry.path, ignores))
-            else:
-                yield path
+            ignores = _ignores_of(path) + ignores
+        for name in sorted(names - {".git", ".git/"}, reverse=True):
+            if not _is_ignored(path + name, name, ignores):
+                waiting.append((path + name, ignores))
 
 
-def _in_repository(folder: Path) -> bool:
-    return (repository_root(folder) / ".git").exists()
+def _names(folder: str) -> set[str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return {
+            entry.name + "/" * is_folder
+            for entry in entries
+            if (is_folder := entry.is_dir(follow_symlinks=False)) or entry.is_file(follow_symlinks=False)
+        }
+    return set()
 
 
-def _ignores_of(folder: str) -> _Ignores:
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
+def _ignores_of(folder: Path | str) -> _Ignores:
     with suppress(OSError):
-        for line in Path(folder, ".gitignore").read_text("utf-8-sig", "surrogateescape").splitlines():
+        text = Path(folder, ".gitignore").read_text("utf-8-sig", "surrogateescape")
+        return [(len(os.path.join(folder, "")), lines) for lines in _parsed(text)]
+    return []
+
+
+@lru_cache(256)
+def _parsed(text: str) -> list[_Lines]:
+    lines = [re.sub(r"(?<!\\) +$", "", line) for line in text.split("\n")]
+    usable = [line for line in lines if line and not line.startswith("#") and not line.endswith("\\")]
+    runs = []
+    for negated, run in groupby(reversed(usable), lambda line: line.startswith("!")):
+        names, paths = list[str](), list[str]()
+        for line in (each.removeprefix("!") for each in run):
             with suppress(ValueError):  # git passes over a bad line too
-                patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder.rstrip("/") + "/", GitIgnoreSpec(patterns))] if patterns else []
+                compiled([line])
+                if "/" in line.rstrip("/"):
+                    paths.append(line)
+                else:  # far cheaper against the name alone
+                    names.append(f"/{line}")
+        runs.append(_Lines(not negated, compiled(names), compiled(paths)))
+    return runs
 
 
-def _is_ignored(path: str, ignores: _Ignores) -> bool:
-    for folder, spec in ignores:
-        if (verdict := spec.check_file(path[len(folder) :]).include) is not None:
-            return verdict
+def _is_ignored(path: str, name: str, ignores: _Ignores) -> bool:
+    for start, lines in ignores:
+        if lines.names.fullmatch(name) or lines.paths.fullmatch(path[start:]):
+            return lines.ignores
     return False

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ class Workshop:
     def __init__(self, keys: Keys, output: Path | None = None) -> None:
         self.keys, self._output = keys, output
         self.reaper = Reaper()
-        self._locks: weakref.WeakValueDictionary[Path, anyio.Lock] = weakref.WeakValueDictionary()
+        self._locks: weakref.WeakValueDictionary[str, anyio.Lock] = weakref.WeakValueDictionary()
 
     @cached_property
     def scratch(self) -> Path:
@@ -56,14 +56,22 @@ class Workshop:
 
     def holds_key(self, change: Change) -> bool:
         """Such a change is not kept for undo, since no key may enter the journal."""
-        return any(secret.encode() in change.removed + change.added for secret in self.keys.secrets)
+        return self.keys.occur_in(change.removed) or self.keys.occur_in(change.added)
 
     @asynccontextmanager
     async def locked(self, real_paths: Iterable[Path]) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            for path in sorted(set(real_paths)):
-                await stack.enter_async_context(self._locks.setdefault(path, anyio.Lock()))
+            for name in sorted(set(map(_lock_name, real_paths))):
+                await stack.enter_async_context(self._locks.setdefault(name, anyio.Lock()))
             yield
+
+
+def _lock_name(path: Path) -> str:
+    """A hard-linked file is one file under all its names, and keeps its inode when it is written."""
+    with suppress(OSError):
+        if (status := path.stat()).st_nlink > 1:
+            return f"{status.st_dev}:{status.st_ino}"
+    return str(path)
 
 
 @dataclass
