@@ -13,11 +13,13 @@ from codewhale.agents.worktrees import Worktrees
 from codewhale.core.changes import Change
 from codewhale.core.errors import ToolError, UsageError
 from codewhale.core.records import AgentRecord
-from codewhale.core.text import count
+from codewhale.core.text import clip, count
 from codewhale.runner.tool import Call
 from codewhale.safety.gate import Gate
 from codewhale.store import journal
 from codewhale.tools import disk
+
+MAX_PREVIEW_BYTES = 200_000
 
 
 async def diff(team: Team, record: AgentRecord) -> str:
@@ -47,9 +49,10 @@ async def merge(
         if refusal := gate.refusal("edit"):
             raise ToolError(f"denied: {refusal}")
         changed = [gate.resolve(str(path), writing=True) for path in plan.paths]
-        await gate.writing(
-            call, changed, f"merge the work of {record.name}", plan.patch.decode(errors="replace")
-        )
+        preview = clip(team.shop.keys.redact(plan.patch.decode(errors="replace")), MAX_PREVIEW_BYTES)
+        await gate.writing(call, changed, f"merge the work of {record.name}", preview)
+        for path in changed:  # much may have changed while the user thought
+            gate.check_claims(path)
         await call.begin()
     elif holders := {
         who

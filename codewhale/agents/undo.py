@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,19 +42,16 @@ async def plan_undo(team: Team, record: AgentRecord | None = None) -> Plan:
         return await anyio.to_thread.run_sync(
             _plan, [each for each in standing if each.lineage in lineages], number
         )
-    skipped: list[Path] = []
-    for turn in sorted({each.turn for each in standing}, reverse=True):
-        plan = await anyio.to_thread.run_sync(_plan, [each for each in standing if each.turn == turn], number)
-        skipped += plan.skipped
-        if plan.files:
-            return Plan(number, plan.files, list(dict.fromkeys(skipped)))
-    return Plan(number, [], list(dict.fromkeys(skipped)))
+    turns = sorted({each.turn for each in standing}, reverse=True)
+    groups = ([each for each in standing if each.turn == turn] for turn in turns)
+    return await anyio.to_thread.run_sync(_first_plan, groups, number)
 
 
 async def plan_redo(team: Team) -> Plan:
     changes = team.journal.changes()
-    last = max((each.undone or 0 for each in changes), default=0)
-    return await anyio.to_thread.run_sync(_plan, [each for each in changes if each.undone == last], None)
+    undone = sorted({each.undone for each in changes if each.undone}, reverse=True)
+    groups = ([each for each in changes if each.undone == number] for number in undone)
+    return await anyio.to_thread.run_sync(_first_plan, groups, None)
 
 
 async def carry_out(team: Team, plan: Plan) -> Plan:
@@ -62,7 +60,7 @@ async def carry_out(team: Team, plan: Plan) -> Plan:
     for file in plan.files:
         async with team.shop.locked([file.path]):
             try:
-                if await anyio.to_thread.run_sync(disk.load, file.path) != file.now:
+                if await anyio.to_thread.run_sync(_load, file.path) != file.now:
                     raise ToolError
                 await anyio.to_thread.run_sync(disk.save, file.path, file.then, "undo")
             except (ToolError, OSError):
@@ -86,6 +84,23 @@ def diff_of(team: Team, plan: Plan, forwards: bool = False) -> str:
     return "\n".join([*skipped, *diffs])
 
 
+def _first_plan(groups: Iterable[list[SavedChange]], undone: int | None) -> Plan:
+    """Of the first group with anything left to do, so that one which is all skipped blocks no other."""
+    skipped: list[Path] = []
+    for group in groups:
+        plan = _plan(group, undone)
+        skipped = list(dict.fromkeys(skipped + plan.skipped))
+        if plan.files:
+            return Plan(undone, plan.files, skipped)
+    return Plan(undone, [], skipped)
+
+
+def _load(path: Path) -> bytes | None:
+    if os.path.realpath(path) != str(path):
+        raise ToolError(f"{path} has become a link.")
+    return disk.load(path)
+
+
 def _plan(changes: list[SavedChange], undone: int | None) -> Plan:
     plan, by_path = Plan(undone), defaultdict(list)
     for each in changes:
@@ -97,7 +112,7 @@ def _plan(changes: list[SavedChange], undone: int | None) -> Plan:
             else [each.change for each in saved]
         )
         try:
-            now = then = disk.load(path)
+            now = then = _load(path)
             for change in steps:
                 if digest(then) == change.before:
                     then = change.apply(then)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ _IDENTITY = {
     for what, value in (("NAME", "codewhale"), ("EMAIL", "codewhale@localhost"))
 }
 _PLAIN_DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-color")
+_NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=", "-c", "commit.gpgSign=false")
+_ADDING = threading.Lock()  # `git worktree add` trips over another's half-written record
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,15 @@ class Checkout:
         self._environment = {
             name: value for name, value in environment.items() if not name.startswith("GIT_")
         }
+        # Without its `.git`, a worktree must not pass for a part of some repository above it.
+        self._environment["GIT_CEILING_DIRECTORIES"] = str(self.folder.parent)
 
     def run(
         self, *arguments: str, stdin: bytes = b"", **variables: str
     ) -> subprocess.CompletedProcess[bytes]:
         try:
             return subprocess.run(
-                ["git", "-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false", *arguments],
+                ["git", *_NO_PROGRAMS, *arguments],
                 cwd=self.folder,
                 env=self._environment | _IDENTITY | {"GIT_OPTIONAL_LOCKS": "0"} | variables,
                 input=stdin,
@@ -66,6 +71,20 @@ class Checkout:
             self.git("add", "--all", GIT_INDEX_FILE=index)
             return self.git("write-tree", GIT_INDEX_FILE=index)
 
+    def merged(self, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
+        """The merge of two trees and the files that conflict, worked out among git's objects alone."""
+        ancestor = self.git("commit-tree", f"{base}^{{tree}}", "-m", "base")
+        sides = [self.git("commit-tree", tree, "-p", ancestor, "-m", "side") for tree in (ours, theirs)]
+        done = self.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
+        if done.returncode > 1:
+            raise UsageError(f"A merge needs git 2.38 or later: {done.stderr.decode(errors='replace')[:200]}")
+        tree, *conflicts = os.fsdecode(done.stdout).strip("\0").split("\0")
+        return tree, conflicts or ["a renamed folder"] * done.returncode
+
+
+def _note(worktree: Worktree) -> Path:
+    return Path(f"{worktree.path}.merged")
+
 
 class Worktrees:
     """Every method blocks on git, so call it in a thread."""
@@ -82,7 +101,8 @@ class Worktrees:
         if path.exists():  # a crash came before its agent was saved, so nobody has worked in it
             parent.run("worktree", "remove", "--force", "--force", str(path))
             shutil.rmtree(path, ignore_errors=True)
-        parent.git("worktree", "add", "--force", "-B", branch, str(path), "HEAD")
+        with _ADDING:
+            parent.git("worktree", "add", "--force", "-B", branch, str(path), "HEAD")
         worktree = Worktree(
             path=str(path), branch=branch, base=own.git("rev-parse", "HEAD"), source=str(source)
         )
@@ -90,68 +110,80 @@ class Worktrees:
 
     def restore(self, worktree: Worktree) -> None:
         try:
-            self._at(worktree.source).git("worktree", "add", "--force", worktree.path, worktree.branch)
+            with _ADDING:
+                self._at(worktree.source).git("worktree", "add", "--force", worktree.path, worktree.branch)
+            _note(worktree).unlink(missing_ok=True)  # or what was lost with it would count as deleted
         except UsageError as error:
             raise UsageError(
                 f"Its worktree {worktree.path} is gone, and cannot be made again: {error}"
             ) from error
 
     def diff(self, worktree: Worktree) -> str:
-        own = self._at(worktree.path)
-        return own.output(*_PLAIN_DIFF, "--patch", worktree.base, own.snapshot()).decode(errors="replace")
+        own = self._at(worktree.path if Path(worktree.path).exists() else worktree.source)
+        return own.output(*_PLAIN_DIFF, "--patch", worktree.base, self._work(worktree)).decode(
+            errors="replace"
+        )
 
     def plan_merge(self, worktree: Worktree) -> Merge:
-        """Worked out among git's objects, so a conflict leaves every file as it was."""
+        """No file is touched, so a conflict leaves all as it was."""
         source = self._at(worktree.source)
-        ours, theirs = source.snapshot(), self._at(worktree.path).snapshot()
-        conflicts: list[str] = []
-        for base in (worktree.base, *self._last_merged(worktree)):
-            if source.run("cat-file", "-e", base).returncode:
-                continue
-            ancestor = source.git("commit-tree", f"{base}^{{tree}}", "-m", "base")
-            sides = [source.git("commit-tree", tree, "-p", ancestor, "-m", "side") for tree in (ours, theirs)]
-            done = source.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-            if done.returncode > 1:
-                raise UsageError(
-                    f"A merge needs git 2.38 or later: {done.stderr.decode(errors='replace')[:200]}"
-                )
-            merged, *conflicts = os.fsdecode(done.stdout).strip("\0").split("\0")
-            if not done.returncode:
-                names = os.fsdecode(source.output(*_PLAIN_DIFF, "--name-only", "-z", ours, merged)).split(
-                    "\0"
-                )
-                patch = source.output(*_PLAIN_DIFF, "--binary", ours, merged)
-                return Merge([source.folder / name for name in names if name], patch, theirs)
-        raise UsageError(
-            f"Its work conflicts with {worktree.source} in {', '.join(conflicts)}. No file was changed. "
-            f"The work is in {worktree.path}."
-        )
+        ours, theirs = source.snapshot(), self._work(worktree)
+        base, start = worktree.base, ours
+        if last := self._last_merged(worktree):
+            # First what was merged before, in case it was undone; where that conflicts, it has been built on.
+            again, conflicts = source.merged(base, ours, last)
+            base, start = last, ours if conflicts else again
+        merged, conflicts = source.merged(base, start, theirs)
+        if conflicts:
+            raise UsageError(
+                f"Its work conflicts with {worktree.source} in {', '.join(conflicts)}. No file was changed. "
+                f"The work is in {worktree.path}."
+            )
+        names = os.fsdecode(source.output(*_PLAIN_DIFF, "--name-only", "-z", ours, merged)).split("\0")
+        patch = source.output(*_PLAIN_DIFF, "--binary", ours, merged)
+        return Merge([source.folder / name for name in names if name], patch, theirs)
 
     def apply(self, worktree: Worktree, merge: Merge) -> None:
         self._at(worktree.source).output("apply", "--whitespace=nowarn", stdin=merge.patch)
-        Path(f"{worktree.path}.merged").write_text(merge.snapshot)
+        _note(worktree).write_text(merge.snapshot)
 
     def holds_work(self, worktree: Worktree) -> bool:
         """Whether removing it would lose anything. In doubt, it would."""
-        try:
-            if not Path(worktree.path).exists():
-                tip = self._at(worktree.source).run("rev-parse", "--verify", "-q", worktree.branch).stdout
-                return tip.decode().strip() not in ("", worktree.base)
-            return bool(self.plan_merge(worktree).paths)
+        try:  # of one that is gone only the branch is left, and that stays
+            return Path(worktree.path).exists() and bool(self.plan_merge(worktree).paths)
         except UsageError:
-            return Path(worktree.path).exists()
+            return True
 
     def remove(self, worktree: Worktree) -> None:
-        """A branch with commits of its own stays."""
+        """Its branch stays if it has commits, and gets one for work that the source no longer has as it was."""
         with suppress(UsageError):
-            source = self._at(worktree.source)
-            source.run("worktree", "remove", "--force", worktree.path)
-            source.run("update-ref", "-d", f"refs/heads/{worktree.branch}", worktree.base)
+            own = self._at(worktree.path if Path(worktree.path).exists() else worktree.source)
+            # The source may be a worktree too, and removed already.
+            shared = self._at(own.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+            branch = f"refs/heads/{worktree.branch}"
+            if self._last_merged(worktree) and not self._source_has(worktree, work := self._work(worktree)):
+                kept = own.git("commit-tree", work, "-p", branch, "-m", "Keep the work of a removed worktree")
+                own.git("update-ref", branch, kept)
+            shared.run("worktree", "remove", "--force", worktree.path)
+            shared.run("update-ref", "-d", branch, worktree.base)
 
-    def _last_merged(self, worktree: Worktree) -> list[str]:
-        """After one merge, further work on the same lines conflicts with the first base but not with this."""
-        note = Path(f"{worktree.path}.merged")
-        return [note.read_text()] if note.exists() else []
+    def _source_has(self, worktree: Worktree, work: str) -> bool:
+        with suppress(UsageError):
+            ours = (source := self._at(worktree.source)).snapshot()
+            return source.merged(worktree.base, ours, work) == (ours, [])
+        return False
+
+    def _work(self, worktree: Worktree) -> str:
+        """Its files as a tree. Of one that is gone, what was committed is left."""
+        if Path(worktree.path).exists():
+            return self._at(worktree.path).snapshot()
+        return self._at(worktree.source).git("rev-parse", f"refs/heads/{worktree.branch}^{{tree}}")
+
+    def _last_merged(self, worktree: Worktree) -> str | None:
+        if not (_note(worktree).exists() and Path(worktree.path).exists()):
+            return None
+        tree = _note(worktree).read_text()  # which git may have collected since
+        return None if self._at(worktree.path).run("cat-file", "-e", tree).returncode else tree
 
     def _at(self, folder: Path | str) -> Checkout:
         return Checkout(folder, self._environment)
