@@ -46,7 +46,7 @@ class Home:
     def __init__(self, folder, model):
         self.folder, self.repo, self.model = folder, folder / "a repo", model
         self.repo.mkdir(parents=True)
-        self.notices, self.processes = [], []
+        self.notices, self.processes, self.program = [], [], PROGRAM
         self.settings()
 
     def settings(self, extra="", top="", window=200_000):
@@ -114,7 +114,9 @@ class Home:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         } | options
-        self.processes.append(subprocess.Popen([*PROGRAM, *arguments], cwd=self.repo, text=True, **options))
+        self.processes.append(
+            subprocess.Popen([*self.program, *arguments], cwd=self.repo, text=True, **options)
+        )
         return self.processes[-1]
 
     def cli(self, *arguments, stdin=None, code=0):

@@ -21,6 +21,13 @@ async def test_several_lines_wide_characters_and_history(home, model):
         assert user.draft == "draft"
 
 
+async def test_a_burst_of_keys_keeps_its_order(home):
+    async with on_screen(home) as user:
+        for key in (*"vie", "backspace", *"ệt"):
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await user.sees("việt")
+
+
 async def test_tab_completes_commands_agents_and_files(home, model):
     home.put("src/deep/parser.py", "")
     home.put("src/ignored_parser.py", "")

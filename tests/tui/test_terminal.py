@@ -1,20 +1,16 @@
-"""The real program on a real pseudo-terminal."""
+"""However the program ends, the terminal and the agents are left in order."""
 
-import os
-import pty
 import re
 import signal
 import sys
 import termios
-import threading
-from contextlib import suppress
 
 import pytest
 
-from tests.support import home as support
 from tests.support.calls import spawn
 from tests.support.home import until
 from tests.support.server import HANG
+from tests.support.terminal import Terminal
 
 CRASHING = (
     "from codewhale.tui.screen import MainScreen; MainScreen.action_unfold = lambda self: 1 / 0\n"
@@ -22,36 +18,18 @@ CRASHING = (
 )
 
 
-class Terminal:
-    def __init__(self, home, *arguments):
-        self.master, self.slave = pty.openpty()
-        termios.tcsetwinsize(self.slave, (40, 140))
-        self.modes, self.output = termios.tcgetattr(self.slave), b""
-        self.process = home.start(*arguments, stdin=self.slave, stdout=self.slave, stderr=self.slave)
-        threading.Thread(target=self.read, daemon=True).start()
-
-    def read(self):
-        with suppress(OSError):
-            while data := os.read(self.master, 65536):
-                self.output += data
-
-    def sees(self, text):
-        until(lambda: text.encode() in self.output)
-
-
 @pytest.mark.parametrize(
-    ("ending", "code"), [(signal.SIGTERM, 143), (signal.SIGHUP, 129), (b"/quit \r", 0), (b"\x0f", 1)]
+    ("ending", "code"), [(signal.SIGTERM, 143), (signal.SIGHUP, 129), ("/quit \r", 0), ("\x0f", 1)]
 )
-def test_every_exit_saves_the_agents_and_restores_the_terminal(home, model, monkeypatch, ending, code):
+def test_every_exit_saves_the_agents_and_restores_the_terminal(home, model, ending, code):
     model.plan("root", [spawn("kid")])
     model.plan("kid", HANG)
-    with monkeypatch.context() as patch:
-        patch.setattr(support, "PROGRAM", [sys.executable, "-c", CRASHING])
-        terminal = Terminal(home, "go")
+    home.program = [sys.executable, "-c", CRASHING]
+    terminal = Terminal(home, "go")
     until(lambda: model.of("kid"))
     terminal.sees("local/big")
-    if isinstance(ending, bytes):
-        os.write(terminal.master, ending)
+    if isinstance(ending, str):
+        terminal.type(ending)
     else:
         terminal.process.send_signal(ending)
     assert terminal.process.wait(30) == code
@@ -70,9 +48,9 @@ def test_new_starts_another_session_and_no_color_is_honoured(home, model, monkey
     monkeypatch.setenv("COLORTERM", "truecolor")
     terminal = Terminal(home, "first")
     terminal.sees("root is done.")
-    os.write(terminal.master, b"/new \r")
+    terminal.type("/new \r")
     terminal.sees("Ask for a change")
-    os.write(terminal.master, b"second\r")
+    terminal.type("second\r")
     until(lambda: len(model.asked) == 2)
     assert model.last().told == "second"
     assert all(

@@ -1,0 +1,202 @@
+"""The benchmarks: `uv run python -m tests.bench [NAME...] [--pi PATH]`. docs/performance.md has the method."""
+
+import argparse
+import itertools
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from statistics import median, quantiles
+
+from tests.bench.rig import Rig
+
+BENCHMARKS = {}
+
+
+def benchmark(function):
+    BENCHMARKS[function.__name__] = function
+    return function
+
+
+def report(what, value, unit, pi=None):
+    beside = f"   pi {pi:.4g}, ratio {value / pi:.2f}" if pi else ""
+    print(f"{what:58}{value:9.4g} {unit:3}{beside}", flush=True)
+
+
+def beside_pi(rig, measure, runs):
+    """The medians of each figure, ours and pi's, from runs that take turns."""
+    programs = ["codewhale", *["pi"] * bool(rig.pi)]
+    samples = [[measure(who) for who in programs] for _ in range(runs)]
+    medians = [list(map(median, zip(*own, strict=True))) for own in zip(*samples, strict=True)]
+    return list(itertools.zip_longest(*medians, *[[]] * (not rig.pi)))
+
+
+def overhead(requests, step):
+    """Milliseconds from a reply to all of the next request: the median of the 40 steps up to this one."""
+    return 1000 * median(b[1] - a[2] for a, b in itertools.pairwise(requests[step - 40 : step + 1]))
+
+
+def store_bytes(rig):
+    return sum(each.stat().st_size for each in rig.folder.rglob("journal.db*"))
+
+
+@benchmark
+def start(rig):
+    def measure(who):
+        rig.plan()
+        began, requests, _ = rig.headless(who)
+        with rig.terminal(who) as terminal:
+            return requests[0][1] - began, terminal.first_echo(), requests[0][3] / 1000
+
+    names = [("Start to first request", "s"), ("TUI echoes keys", "s"), ("First request", "KB")]
+    for (what, unit), (ours, pi) in zip(names, beside_pi(rig, measure, 7), strict=True):
+        report(what, ours, unit, pi)
+
+
+@benchmark
+def idle(rig):
+    def measure(who):
+        rig.plan()
+        with rig.terminal(who) as terminal:
+            terminal.first_echo()
+            terminal.idle(2)
+            before = sum(sum(each.cpu_times()[:2]) for each in terminal.family())
+            terminal.idle(10)
+            used = sum(sum(each.cpu_times()[:2]) for each in terminal.family()) - before
+            return sum(each.memory_info().rss for each in terminal.family()) / 1e6, used * 10
+
+    memory, cpu = beside_pi(rig, measure, 3)
+    report("Idle memory", memory[0], "MB", memory[1])
+    report("Idle CPU", cpu[0], "%", cpu[1])
+
+
+@benchmark
+def steps(rig):
+    def measure(who):
+        rig.plan(steps=200)
+        return [overhead(rig.headless(who)[1], 200)]
+
+    ((ours, pi),) = beside_pi(rig, measure, 3)
+    report("Step overhead at step 200", ours, "ms", pi)
+    rig.plan(steps=2000)
+    _, requests, memory = rig.headless()
+    report("Step 2,000 against step 200", overhead(requests, 2000) / overhead(requests, 200), "x")
+    report("2,000 steps: peak memory", memory, "MB")
+    report("2,000 steps: store", store_bytes(rig) / 1e6, "MB")
+
+
+def team(rig, children):
+    rig.plan(children=children, tool="read", steps=7, delay=1)
+    began, _, memory = rig.headless()
+    return time.time() - began, memory
+
+
+@benchmark
+def children(rig):
+    (one, _), (hundred, memory) = team(rig, 1), team(rig, 100)
+    report("One child of 8 steps on a 1 s model", one, "s")
+    report("100 children against one", hundred / one, "x")
+    report("100 children: peak memory", memory, "MB")
+
+
+@benchmark
+def keys(rig):
+    rig.plan(children=50, stream=10_000)
+    with rig.terminal("codewhale", "go") as terminal:
+        terminal.shows("50 running", 30)
+        for what, view in (("the root", ""), ("a streaming child", "\x1b[1;3B")):
+            terminal.type(view + "\x15")
+            terminal.idle(1)
+            waits = []
+            for number in range(200):
+                began = time.time()
+                terminal.type(key := chr(0x4E00 + number + 200 * bool(view)))
+                assert terminal.shows(key, 5)
+                waits.append(1000 * (time.time() - began))
+                terminal.idle(0.05)
+            report(f"Key to screen, 50 streaming, {what} in view: p95", quantiles(waits, n=20)[-1], "ms")
+
+
+@benchmark
+def reopen(rig):
+    def opening(steps):
+        rig.plan(steps=steps, tool="read")
+        rig.headless()
+        times = []
+        for _ in range(5):
+            with rig.terminal("codewhale", "--continue") as terminal:
+                times.append(terminal.first_echo())
+        return median(times)
+
+    report("Opening 10,000 messages, more than one exchange", opening(5000) - opening(0), "s")
+
+
+@benchmark
+def followup(rig):
+    rig.plan(children=1, steps=1000)
+    rig.headless()
+    before, config = store_bytes(rig), next(rig.folder.rglob("config.toml"))
+    config.write_text(config.read_text().replace("steps=1000,children=1", "steps=0"))
+    waits = []
+    with rig.terminal("codewhale", "--continue") as terminal:
+        terminal.first_echo()
+        for _ in range(10):
+            terminal.type("\x15/followup k0 once more")
+            terminal.idle(0.5)
+            began = time.time()
+            terminal.type("\r")
+            terminal.idle(1)
+            waits.append(1000 * (rig.requests()[0][1] - began))
+        terminal.type("/quit\r")
+        terminal.idle(1)
+    report("Followup to first request, 1,000 steps: median of ten", median(waits), "ms")
+    report("Followup to first request, 1,000 steps: the first", waits[0], "ms")
+    report("Ten followups add to the store", 100 * (store_bytes(rig) / before - 1), "%")
+
+
+@benchmark
+def tenfold(rig):
+    seconds, memory = team(rig, 1000)
+    report("1,000 children at once: time", seconds, "s")
+    report("1,000 children at once: peak memory", memory, "MB")
+    rig.plan(steps=20_000)
+    _, requests, memory = rig.headless()
+    report("Step overhead at step 20,000", overhead(requests, 20_000), "ms")
+    report("Request at step 20,000", requests[-1][3] / 1e6, "MB")
+    report("20,000 steps: peak memory", memory, "MB")
+    report("20,000 steps: store", store_bytes(rig) / 1e6, "MB")
+
+
+@benchmark
+def files(rig):
+    without_rg = rig.folder / "no-programs"
+    for total in (10_000, 100_000):
+        for number in range(total):
+            path = rig.repo / f"tree/{number // 100}/f{number}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("def function():\n    return 1\n" * 20 + "needle\n" * (number % 5000 == 0))
+        for tool, path in itertools.product(("glob", "grep"), (rig.environment["PATH"], str(without_rg))):
+            rig.plan(tool=tool, steps=1)
+            os.environ["PATH"] = path
+            _, (first, second), memory = rig.headless()
+            how = "with rg" if shutil.which("rg") else "without rg"
+            report(f"{tool} in {total:,} files, {how} (peak {memory:.0f} MB)", second[1] - first[2], "s")
+    shutil.rmtree(rig.repo / "tree")
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--pi", default=shutil.which("pi"), help="pi's executable, to measure beside it")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        rig = Rig(Path(folder).resolve(), arguments.pi and os.path.abspath(arguments.pi))
+        try:
+            for name in arguments.names or BENCHMARKS:
+                BENCHMARKS[name](rig)
+        finally:
+            rig.server.kill()
+
+
+main()

@@ -1,0 +1,124 @@
+"""A scratch home, the model's process, and the programs under measurement."""
+
+import json
+import os
+import pty
+import select
+import shutil
+import subprocess
+import sys
+import termios
+import time
+import tty
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+
+class Rig:
+    def __init__(self, folder, pi):
+        self.folder, self.repo, self.pi = folder, folder / "repo", pi
+        self.repo.mkdir()
+        (self.repo / "a.txt").write_text("a line of text\n" * 20)
+        self.environment = {
+            "PATH": os.environ["PATH"], "HOME": str(folder), "TERM": "xterm-256color", "LANG": "C.UTF-8",
+            "PI_OFFLINE": "1", "PI_TELEMETRY": "0",
+        }  # fmt: skip
+        self.server = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("server.py")], stdout=subprocess.PIPE
+        )
+        self.url = f"http://127.0.0.1:{int(self.server.stdout.readline())}"
+
+    def plan(self, **plan):
+        """Point both programs at this plan, with no sessions saved."""
+        os.environ.clear()
+        os.environ.update(self.environment)
+        from codewhale.config.paths import config_file, data_folder
+
+        def address(tool):
+            return f"{self.url}/{','.join(f'{k}={v}' for k, v in ({'tool': tool, 'steps': 0} | plan).items())}/v1"
+
+        shutil.rmtree(data_folder(), ignore_errors=True)
+        config_file().parent.mkdir(parents=True, exist_ok=True)
+        config_file().write_text(
+            f'model = "bench/m"\nmode = "full"\n[providers.bench]\nbase_url = "{address("shell")}"\n'
+            "context_window = 100000000\n[agents]\nmax_running = 1000\nmax_steps = 100000\n"
+        )
+        models = [{"id": "m", "contextWindow": 100_000_000}]
+        provider = {
+            "baseUrl": address("bash"),
+            "api": "openai-completions",
+            "apiKey": "none",
+            "models": models,
+        }
+        (self.folder / ".pi/agent").mkdir(parents=True, exist_ok=True)
+        (self.folder / ".pi/agent/models.json").write_text(json.dumps({"providers": {"bench": provider}}))
+        self.requests()
+
+    def requests(self):
+        with urllib.request.urlopen(f"{self.url}/log") as response:
+            return json.load(response)
+
+    def command(self, who, headless):
+        if who == "pi":
+            return [self.pi, "--provider", "bench", "--model", "m", *["-p", "go"] * headless]
+        return [Path(sys.executable).with_name("codewhale"), *["exec", "go"] * headless]
+
+    def headless(self, who="codewhale"):
+        """When it started, its requests, and its peak memory in MB."""
+        began, quiet = time.time(), subprocess.DEVNULL
+        process = subprocess.Popen(
+            self.command(who, True), cwd=self.repo, stdin=quiet, stdout=quiet, stderr=quiet
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, f"{who} failed"
+        return began, self.requests(), usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+    @contextmanager
+    def terminal(self, who="codewhale", *arguments):
+        master, slave = pty.openpty()
+        tty.setraw(slave)  # so that only the program can echo
+        termios.tcsetwinsize(slave, (40, 140))
+        began = time.time()
+        command = [*self.command(who, False), *arguments]
+        process = psutil.Popen(
+            command, cwd=self.repo, stdin=slave, stdout=slave, stderr=slave, start_new_session=True
+        )
+        try:
+            yield Terminal(master, process, began)
+        finally:
+            process.kill()
+            process.wait()
+            os.close(master)
+            os.close(slave)
+
+
+class Terminal:
+    def __init__(self, master, process, began):
+        self.master, self.process, self.began = master, process, began
+
+    def shows(self, text, seconds):
+        seen, deadline = b"", time.time() + seconds
+        while (left := deadline - time.time()) > 0:
+            if select.select([self.master], [], [], left)[0]:
+                seen = seen[-100:] + os.read(self.master, 1 << 16)
+                if text.encode() in seen:
+                    return True
+        return False
+
+    def idle(self, seconds):
+        self.shows("\0never", seconds)
+
+    def type(self, text):
+        os.write(self.master, text.encode())
+
+    def first_echo(self):
+        """Seconds from the start until a key, pressed every 20 ms, is drawn."""
+        while self.type("ж") or not self.shows("ж", 0.02):
+            assert time.time() - self.began < 60, "it never echoed"
+        return time.time() - self.began
+
+    def family(self):
+        return [self.process, *self.process.children(recursive=True)]
