@@ -45,9 +45,8 @@ class Worker(InnerHook):
     ) -> None:
         """`previous` is the root's last turn, whose run and jobs carry over."""
         self.team, self.record = team, record
-        self.scope = anyio.CancelScope(
-            shield=True
-        )  # only `stop` ends it, so that it always ends with a reason
+        # Only `stop` ends it, so that it always ends with a reason.
+        self.scope = anyio.CancelScope(shield=True)
         self.stopped_as: Ending | None = None
         self.ended = anyio.Event()
         self.wants_compaction = False

@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     # httpx would import its own command line, with rich and pygments, on every start.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
-    gc.set_threshold(50_000)  # by default, a tenth of the start goes to collecting while modules load
+    gc.set_threshold(100_000)  # by default, a tenth of a start or a resume goes to collecting
     from codewhale.cli.commands import run
 
     run()

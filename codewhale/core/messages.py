@@ -1,6 +1,7 @@
 """A conversation, in a form that belongs to no provider."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +14,15 @@ Str = Annotated[str, AfterValidator(clean)]
 
 BYTES_PER_TOKEN = 3  # on the low side, so that estimates err towards a fuller window
 IMAGE_TOKENS = 1600
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number} cannot be sent back as JSON")
+    return value
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 class Frozen(BaseModel):
@@ -82,7 +92,7 @@ class ToolCall(Frozen):
         if self.cut_off:
             return None
         try:
-            value = json.loads(self.arguments, parse_constant=int)  # `int` refuses NaN and Infinity
+            value = _DECODER.decode(self.arguments)
         except (ValueError, RecursionError):
             return None
         return value if isinstance(value, dict) else None
@@ -125,15 +135,15 @@ class AssistantMessage(Frozen):
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return "".join(part.text for part in self.parts if part.type == "text")
 
     @property
     def reasoning(self) -> str:
-        return "\n\n".join(part.text for part in self.parts if isinstance(part, Reasoning) and part.text)
+        return "\n\n".join(part.text for part in self.parts if part.type == "reasoning" and part.text)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        return [part for part in self.parts if part.type == "call"]
 
     def without_reasoning(self) -> "AssistantMessage":
         parts = tuple(part for part in self.parts if not isinstance(part, Reasoning))

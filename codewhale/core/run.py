@@ -174,29 +174,31 @@ class AgentRun(BaseModel):
     @property
     def pending_calls(self) -> list[ToolCall]:
         calls, results = self._batch()
+        if len(results) >= len(calls):
+            return []
         answered = {result.call_id for result in results}
         return [call for call in calls if call.id not in answered]
 
     def apply(self, entry: Entry) -> None:
-        match entry:
-            case ToolResult():
-                self._add_result(entry)
-            case ToolStarted():
-                self.started[entry.call_id] = entry
-            case Rewritten():
-                self.messages = list(entry.messages)
-                self.usage += entry.usage
-                self.context_tokens = sum(map(estimate_tokens, entry.messages))
-            case _ if self.pending_calls:
-                raise ProtocolError("A message cannot come between a call and its result.")
-            case AssistantMessage():
-                self._add_reply(entry)
-            case UserMessage():
-                self._append(entry)
+        # By role, here and below: a failed isinstance is slow on a model, and this folds whole histories.
+        if entry.role == "tool":
+            self._add_result(entry)
+        elif entry.role == "started":
+            self.started[entry.call_id] = entry
+        elif entry.role == "rewritten":
+            self.messages = list(entry.messages)
+            self.usage += entry.usage
+            self.context_tokens = sum(map(estimate_tokens, entry.messages))
+        elif self.pending_calls:
+            raise ProtocolError("A message cannot come between a call and its result.")
+        elif entry.role == "assistant":
+            self._add_reply(entry)
+        else:
+            self._append(entry)
 
     def _append(self, message: Message) -> None:
         self.messages.append(message)
-        if isinstance(message, AssistantMessage) and message.usage.input_tokens:
+        if message.role == "assistant" and message.usage.input_tokens:
             self.context_tokens = message.usage.tokens
         else:
             self.context_tokens += estimate_tokens(message)
@@ -205,8 +207,8 @@ class AgentRun(BaseModel):
         """The calls of the last turn and their results so far, unless something has followed them."""
         results: list[ToolResult] = []
         for message in reversed(self.messages):
-            if not isinstance(message, ToolResult):
-                return (message.tool_calls if isinstance(message, AssistantMessage) else []), results
+            if message.role != "tool":
+                return (message.tool_calls if message.role == "assistant" else []), results
             results.append(message)
         return [], results
 

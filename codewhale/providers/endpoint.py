@@ -221,6 +221,7 @@ class _Connection(Model):
         finally:
             with anyio.CancelScope(shield=True):
                 await response.aclose()
+            del response.stream  # a cycle through it would keep the request's body until the next collection
 
     async def _read(self, response: httpx.Response, reader: Reader) -> None:
         stream, any_event = _BoundedStream(response, self._endpoint.name), False
@@ -231,9 +232,8 @@ class _Connection(Model):
                     async for event in events:
                         stream.since_event, any_event = 0, True
                         _feed(reader, event)
-                        if (
-                            reader.closed
-                        ):  # usage or an error may still follow, but the server may never hang up
+                        # Usage or an error may still follow, but the server may never hang up.
+                        if reader.closed:
                             lingering.deadline = min(
                                 lingering.deadline, anyio.current_time() + LINGER_SECONDS
                             )
@@ -254,9 +254,8 @@ def _feed(reader: Reader, event: ServerSentEvent) -> None:
         raise StreamFailure(data)
     if data == "[DONE]":
         reader.done_marker()
-    elif data.startswith("{") or (
-        data and event.event == "message"
-    ):  # a gateway's own events may be plain text
+    # A gateway's own events may be plain text.
+    elif data.startswith("{") or (data and event.event == "message"):
         reader.feed(json.loads(data))
 
 

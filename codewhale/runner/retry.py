@@ -28,9 +28,8 @@ async def with_retries(attempt: Callable[[], Awaitable[T]], backoff: Backoff, em
             if not error.retryable or (error.retry_after or 0) > MAX_RETRY_AFTER:
                 raise
             giving_up = failures >= backoff.attempts
-            if (
-                error.retry_after or not giving_up
-            ):  # a wait that the provider asks for binds the others anyway
+            # A wait that the provider asks for binds the others anyway.
+            if error.retry_after or not giving_up:
                 delay = error.retry_after or min(MAX_DELAY, backoff.first_delay * 2 ** min(failures - 1, 20))
                 backoff.until = max(backoff.until, time.monotonic() + delay)
                 backoff.reason = str(error)

@@ -21,9 +21,8 @@ class Signals:
 
     def __enter__(self) -> Self:
         for number in _ENDING:
-            if (
-                signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP
-            ):  # under nohup, go on
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
+            if not under_nohup:
                 asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
         return self
 

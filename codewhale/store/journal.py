@@ -86,10 +86,15 @@ class Journal(Database):
 
     def history(self, agent_id: str, after: int = 0) -> list[Row]:
         """An agent's rows, after those that it shares with its predecessors."""
-        rows, validate = [], _entries().validator.validate_python
+        rows, validator = [], _entries().validator
         for seq, owner, at_ms, body in self.query(_HISTORY, agent_id, after):
             try:
-                entry = validate(json.loads(body))
+                # pydantic's own parser is faster, but refuses the escape of a file name's undecodable byte.
+                entry = (
+                    validator.validate_python(json.loads(body))
+                    if "\\ud" in body
+                    else validator.validate_json(body)
+                )
             except (ValueError, TypeError):
                 entry = None
                 self._report(f"Row {seq}, in the history of {owner},")

@@ -73,6 +73,13 @@ class Composer(TextArea):
                 self._recall(1)
             case "down" if row == self.wrapped_document.height - 1:
                 self._recall(-1)
+            case key if (
+                not event.is_printable
+                and (bound := self.screen.active_bindings.get(key))
+                and bound.node is self
+            ):
+                # Left to bubble, a backspace would act after the letters that came with it, as from an IME.
+                await self.run_action(bound.binding.action)
             case _:
                 return
         event.stop()
