@@ -136,7 +136,7 @@ def _candidates(files: Iterator[str], pattern: str) -> Iterator[str]:
     if not (program := shutil.which("rg")):
         yield from files
         return
-    options = ["--no-config", "--text", "--encoding=none", "--files-with-matches", "--null"]
+    options = ["--no-config", "--no-mmap", "--text", "--encoding=none", "--files-with-matches", "--null"]
     while batch := list(islice(files, RG_BATCH)):
         with suppress(OSError):
             done = subprocess.run(
