@@ -42,8 +42,11 @@ class Mailbox(InnerHook):
 
     async def between_steps(self, leg: Leg) -> None:
         record = self._record
-        old = self._team.tree.records.get(record.resumed_from or "")
-        must_speak = self._header and (old is None or old.status == "completed")
+        # An answer that has been reported is not given again.
+        members = self._team.tree.members[record.lineage]
+        must_speak = self._header and any(
+            each.status == "completed" and each.steps == record.steps for each in members
+        )
         if leg.run.answered and not must_speak and not record.is_root:
             await self._wait()
         mail = self._team.journal.inbox(record.lineage)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from codewhale.core.checkpoint import checkpoint_id
-from codewhale.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from codewhale.core.messages import AssistantMessage, Message, ToolResult, UserMessage, as_text
 from codewhale.core.records import AgentRecord, Mail
 from codewhale.core.text import clip, count, one_line, size
 from codewhale.core.tree import Tree
@@ -52,14 +52,18 @@ def tail_message(
     record: AgentRecord, rows: Sequence[Row], header: str, texts: list[str], room: int
 ) -> UserMessage:
     """From the lineage's own rows, so that a tail never holds an earlier tail."""
-    prompt = clip(record.brief.assignment, room)
     messages: list[Message] = [row.entry for row in rows if isinstance(row.entry, Message)]
-    if messages and isinstance(messages[0], UserMessage) and messages[0].text == record.brief.assignment:
-        del messages[0]
+    words = [each for each in messages if isinstance(each, UserMessage) and each.is_words]
+    prompt = record.brief.assignment or next((each.text for each in words), "")  # the root has no assignment
+    if words and words[0].text == prompt:
+        messages.remove(words.pop(0))
+    prompt = clip(prompt, room)
     room = max(1000, room - size(prompt) // 2)
     newest = newest_as_text(messages, room, each=room // 4)
+    older = "\n".join(as_text(each) for each in words if as_text(each)[:200] not in newest)
     omitted = f" ({record.omitted_messages} older ones were not saved)" if record.omitted_messages else ""
-    sections = [prompt, header, f"Your newest messages{omitted}:\n{newest}", *(texts or ["Carry on."])]
+    sections = [prompt, header, older and f"You were also told:\n{clip(older, room // 3)}"]
+    sections += [f"Your newest messages{omitted}:\n{newest}", *(texts or ["Carry on."])]
     return UserMessage(text="\n\n".join(filter(None, sections)), source="summary")
 
 

@@ -17,7 +17,7 @@ from codewhale.agents.mailbox import Mailbox
 from codewhale.agents.prompt import system_prompt
 from codewhale.agents.scribe import Scribe
 from codewhale.agents.team import Team
-from codewhale.core.messages import ToolCall, ToolResult, UserMessage
+from codewhale.core.messages import ToolCall
 from codewhale.core.records import AgentRecord, Ending, Setup, Status
 from codewhale.core.run import AgentRun
 from codewhale.providers.model import Request
@@ -76,12 +76,12 @@ class Worker(InnerHook):
             await team.journal.commit()
             rows = team.journal.history(record.id)
             self.run = replay(rows)
-            self._scribe.words[:] = [
-                r.entry for r in rows if isinstance(r.entry, UserMessage) and r.entry.is_words
-            ]
-            for row in rows:
-                if isinstance(row.entry, ToolResult) and row.entry.details:
-                    self.bench.recall(row.entry)
+            self._scribe.words.clear()
+            for entry in filter(None, (row.entry for row in rows)):
+                if entry.role == "user" and entry.is_words:
+                    self._scribe.words.append(entry)
+                elif entry.role == "tool" and entry.details:
+                    self.bench.recall(entry)
             team.tell_once(*team.journal.damage)
         self.run.invalid_turns = 0
         self._compaction = Compaction(self._scribe.words, self._state)
@@ -221,7 +221,7 @@ class Worker(InnerHook):
 
         def has_company() -> bool:
             others = (each for each in team.tree.records.values() if each.live and each is not record)
-            return any(not each.is_root and each.brief.worktree == brief.worktree for each in others)
+            return any(each.brief.worktree == brief.worktree for each in others)
 
         return Gate(
             team.policy,

@@ -1,6 +1,7 @@
 """Arguments and headless output. Nothing heavy is loaded until a command needs it."""
 
 import gc
+import signal
 import sys
 
 
@@ -8,6 +9,7 @@ def main() -> None:
     # httpx would import its own command line, with rich and pygments, on every start.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     gc.set_threshold(100_000)  # by default, a tenth of a start or a resume goes to collecting
+    signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))  # until a session takes over
     from codewhale.cli.commands import run
 
     run()

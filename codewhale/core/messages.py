@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -114,7 +115,8 @@ class UserMessage(Frozen):
         return self.source in ("user", "parent", "resume")
 
 
-class Origin(Frozen):
+@dataclass(frozen=True, slots=True)  # and no model: it is compared for each reply of a history
+class Origin:
     wire: str
     provider: str
     model: str

@@ -16,7 +16,7 @@ Cause = Literal["user", "agent", "ancestor", "shutdown", "crash", "storage", "pr
 
 LIVE = ("queued", "running", "waiting")
 CUT_OFF = ("shutdown", "crash", "storage")  # the process stopped, with nothing wrong in the agent
-UNCHOSEN = ("storage", "provider", "budget")
+UNCHOSEN = (*CUT_OFF, "provider", "budget")
 SIGNS: dict[Status, str] = {
     "queued": "○",
     "running": "●",

@@ -1,17 +1,11 @@
-"""One provider's server: its address and key, its list of models, and a stream from it."""
+"""One provider's server and its models: address, key, limits and prices."""
 
-import json
 import os
-import ssl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
-from functools import cache
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-import httpx
-from httpx_sse import EventSource, ServerSentEvent
 
 from codewhale import __version__
 from codewhale.config.keys import Keys
@@ -19,34 +13,11 @@ from codewhale.config.settings import ProviderSettings, Retry
 from codewhale.core.errors import ProviderError
 from codewhale.core.messages import AssistantMessage, Json, Origin, Usage
 from codewhale.providers import catalogue
-from codewhale.providers.anthropic import DEFAULT_MAX_TOKENS, AnthropicWire
-from codewhale.providers.chat import ChatWire
-from codewhale.providers.errors import classify, stated_window
+from codewhale.providers.anthropic import DEFAULT_MAX_TOKENS
 from codewhale.providers.model import DEFAULT_WINDOW, Backoff, Limits, Model, OnDelta, Request
 from codewhale.providers.presets import Preset
-from codewhale.providers.responses import ResponsesWire
-from codewhale.providers.wire import Reader, StreamFailure, Wire
 
-MAX_STREAM_BYTES = 128 << 20
-MAX_EVENT_BYTES = 16 << 20
-MAX_ERROR_BYTES = 64 << 10
-LISTING_SECONDS = 10
-LINGER_SECONDS = 5
-
-_WIRES: dict[str, type[Wire]] = {"chat": ChatWire, "responses": ResponsesWire, "anthropic": AnthropicWire}
 _WINDOW_KEYS = ("max_input_tokens", "context_length", "context_window", "max_context_length", "max_model_len")
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_BUNDLE_ENVS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-
-
-@cache
-def tls_context(secure: bool) -> ssl.SSLContext:
-    """Shared, because loading the certificates is slow. Plain HTTP needs none of them."""
-    if not secure:
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if bundle := next(filter(None, map(os.environ.get, _BUNDLE_ENVS)), None):
-        return ssl.create_default_context(cafile=bundle, capath=os.environ.get("SSL_CERT_DIR") or None)
-    return httpx.create_ssl_context()
 
 
 class Endpoint:
@@ -55,65 +26,23 @@ class Endpoint:
     ) -> None:
         self.name, self.preset, self.own, self.keys = name, preset, own, keys
         self.backoff = Backoff(retry.attempts, retry.first_delay)
-        self._idle_timeout = retry.idle_timeout
-        self._headers = {"user-agent": f"codewhale/{__version__}", "content-type": "application/json"}
-        self._headers |= {
-            header: os.environ[env] for header, env in preset.header_envs if os.environ.get(env)
-        }
+        self.idle_timeout = retry.idle_timeout
+        self.headers = {"user-agent": f"codewhale/{__version__}", "content-type": "application/json"}
+        self.headers |= {header: os.environ[env] for header, env in preset.header_envs if os.environ.get(env)}
         if preset.wire == "anthropic":
-            self._headers["anthropic-version"] = "2023-06-01"
+            self.headers["anthropic-version"] = "2023-06-01"
         if key_env and preset.wire == "anthropic" and key_env != "ANTHROPIC_AUTH_TOKEN":
-            self._headers["x-api-key"] = keys.get(key_env)
+            self.headers["x-api-key"] = keys.get(key_env)
         elif key_env:
-            self._headers["authorization"] = f"Bearer {keys.get(key_env)}"
+            self.headers["authorization"] = f"Bearer {keys.get(key_env)}"
 
     def model(self, name: str) -> "HttpModel":
         return HttpModel(self, name)
 
-    def client(self) -> httpx.AsyncClient:
-        try:
-            return httpx.AsyncClient(
-                headers=self._headers,
-                timeout=httpx.Timeout(self._idle_timeout, connect=min(20, self._idle_timeout)),
-                verify=tls_context(self.preset.base_url.lower().startswith("https")),
-                limits=httpx.Limits(keepalive_expiry=60),
-            )
-        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
-            raise ProviderError(f"Check the proxy and certificate variables: {error}") from error
-
     async def list_models(self) -> dict[str, Json]:
-        path = "/v1/models?limit=1000" if self.preset.wire == "anthropic" else "/models"
-        with self.translated(), anyio.fail_after(LISTING_SECONDS):
-            async with self.client() as client, client.stream("GET", self.preset.base_url + path) as response:
-                await self.raise_for_status(response)
-                listing = json.loads(await first_bytes(response, MAX_EVENT_BYTES))
-                return {entry["id"].removeprefix("models/"): entry for entry in listing["data"] or []}
+        from codewhale.providers.transport import list_models
 
-    async def raise_for_status(self, response: httpx.Response) -> None:
-        if response.status_code != 200:
-            body = (await first_bytes(response, MAX_ERROR_BYTES)).decode(errors="replace")
-            raise classify(self.name, response.status_code, self.keys.redact(body), response.headers)
-
-    @contextmanager
-    def translated(self) -> Iterator[None]:
-        """Turn whatever can go wrong on the way into a `ProviderError`."""
-        where = f"{self.name} at {httpx.URL(self.preset.base_url).copy_with(userinfo=b'')}"
-        try:
-            yield
-        except StreamFailure as failure:
-            body = failure.args[0] if isinstance(failure.args[0], str) else json.dumps(failure.args[0])
-            raise classify(self.name, None, self.keys.redact(body), {}) from None
-        except (httpx.TimeoutException, TimeoutError) as error:
-            raise ProviderError(f"{where} went silent.", "transient") from error
-        except httpx.ConnectError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise ProviderError(f"{where}: {error}. SSL_CERT_FILE names a custom authority.") from error
-            advice = "Check the address, any proxy, and that the server is running."
-            raise ProviderError(f"Cannot reach {where}: {error}. {advice}", "transient") from error
-        except (httpx.HTTPError, ssl.SSLError) as error:
-            raise ProviderError(f"The connection to {where} broke: {error!r}", "transient") from error
-        except _MALFORMED as error:
-            raise ProviderError(f"{where} sent something unreadable: {error!r:.200}", "transient") from error
+        return await list_models(self)
 
 
 class HttpModel(Model):
@@ -129,9 +58,11 @@ class HttpModel(Model):
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Model]:
         """A client for each running agent: one pool shared by hundreds of streams stalls."""
-        client = self.endpoint.client()
+        from codewhale.providers.transport import Connection, open_client
+
+        client = open_client(self.endpoint)
         try:
-            yield _Connection(self, client)
+            yield Connection(self, client)
         finally:
             with anyio.CancelScope(shield=True):
                 await client.aclose()
@@ -170,123 +101,6 @@ class HttpModel(Model):
             with anyio.CancelScope(shield=True):  # the reply is paid for, so it has to reach the journal
                 cost = await anyio.to_thread.run_sync(catalogue.price, usage, self.origin.model, price_id)
         return usage.model_copy(update={"cost": cost, "unpriced_requests": int(cost is None)})
-
-
-class _Connection(Model):
-    def __init__(self, model: HttpModel, client: httpx.AsyncClient) -> None:
-        self.name, self.backoff = model.name, model.backoff
-        self._model, self._endpoint, self._client = model, model.endpoint, client
-        self._wire = _WIRES[model.origin.wire](model.origin, model.endpoint.preset)
-        self._kept_alive = False
-
-    async def limits(self) -> Limits:
-        return await self._model.limits()
-
-    async def complete(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
-        limits = await self.limits()
-        if request.effort in self._model.refused_efforts:
-            request = replace(request, effort=None)
-        body, reader = self._wire.body(request, limits), self._wire.reader(self._endpoint.preset, on_delta)
-        try:
-            with self._endpoint.translated():
-                await self._stream(body, request.cache_key, reader)
-                reply = reader.reply(self._model.origin)
-        except ProviderError as error:
-            if error.kind == "effort" and request.effort:
-                self._model.refused_efforts.add(request.effort)
-                return await self.complete(request, on_delta)
-            if error.kind == "overflow":
-                limits.window = min(limits.window, stated_window(error) or limits.window)
-            raise
-        return reply.model_copy(update={"usage": await self._model.priced(reply.usage)})
-
-    async def _stream(self, body: bytes, cache_key: str | None, reader: Reader) -> None:
-        preset = self._endpoint.preset
-        headers = {preset.affinity_header: cache_key} if preset.affinity_header and cache_key else {}
-        request = self._client.build_request(
-            "POST", preset.base_url + self._wire.path, content=body, headers=headers
-        )
-        kept_alive, self._kept_alive = self._kept_alive, False
-        try:
-            response = await self._client.send(request, stream=True)
-        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
-            if not kept_alive:
-                raise
-            # The server had closed an idle connection, which is no reason to wait.
-            response = await self._client.send(request, stream=True)
-        try:
-            await self._endpoint.raise_for_status(response)
-            await self._read(response, reader)
-            self._kept_alive = True
-        finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-            del response.stream  # a cycle through it would keep the request's body until the next collection
-
-    async def _read(self, response: httpx.Response, reader: Reader) -> None:
-        stream, any_event = _BoundedStream(response, self._endpoint.name), False
-        framed = httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
-        try:
-            with anyio.CancelScope() as lingering:
-                async with aclosing(EventSource(framed).aiter_sse()) as events:
-                    async for event in events:
-                        stream.since_event, any_event = 0, True
-                        _feed(reader, event)
-                        # Usage or an error may still follow, but the server may never hang up.
-                        if reader.closed:
-                            lingering.deadline = min(
-                                lingering.deadline, anyio.current_time() + LINGER_SECONDS
-                            )
-        except httpx.TransportError:
-            if not reader.closed:  # a whole reply is paid for, however its connection ends
-                raise
-        if not any_event and stream.start.lstrip().startswith((b"{", b"[", b"<")):
-            raise StreamFailure(stream.start.decode(errors="replace"))
-        if not reader.closed:
-            raise ProviderError(
-                f"{self._endpoint.name} ended its stream before the reply was whole.", "transient"
-            )
-
-
-def _feed(reader: Reader, event: ServerSentEvent) -> None:
-    data = event.data.strip()
-    if event.event == "error":
-        raise StreamFailure(data)
-    if data == "[DONE]":
-        reader.done_marker()
-    # A gateway's own events may be plain text.
-    elif data.startswith("{") or (data and event.event == "message"):
-        reader.feed(json.loads(data))
-
-
-class _BoundedStream(httpx.AsyncByteStream):
-    def __init__(self, response: httpx.Response, provider: str) -> None:
-        self._response, self._provider = response, provider
-        self.start = bytearray()  # in case it is an error, and no stream
-        self.since_event = 0
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        total = 0
-        async for chunk in self._response.aiter_bytes():
-            if total < MAX_ERROR_BYTES:
-                self.start += chunk[: MAX_ERROR_BYTES - total]
-            total += len(chunk)
-            self.since_event += len(chunk)
-            if total > MAX_STREAM_BYTES or self.since_event > MAX_EVENT_BYTES:
-                raise ProviderError(
-                    f"{self._provider} sent more than the limit of {MAX_EVENT_BYTES >> 20} MB for an event "
-                    f"or {MAX_STREAM_BYTES >> 20} MB for a reply."
-                )
-            yield chunk
-
-
-async def first_bytes(response: httpx.Response, limit: int) -> bytes:
-    data = bytearray()
-    async for chunk in response.aiter_bytes():
-        data += chunk
-        if len(data) >= limit:
-            break
-    return bytes(data[:limit])
 
 
 def _dig(value: Any, *keys: str) -> Any:

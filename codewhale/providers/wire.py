@@ -19,7 +19,6 @@ from codewhale.core.messages import (
     ToolCall,
     ToolResult,
     Usage,
-    UserMessage,
 )
 from codewhale.core.text import clean
 from codewhale.providers.model import Limits, OnDelta, Request
@@ -133,10 +132,10 @@ class Wire(ABC):
         count, before, self._sent = self._encoded_count, self._sent, list(messages)
         if self._sent[: len(before)] != before:  # cheap: lists compare their items by identity first
             self._encoded, self._first_use, count = bytearray(), {}, 0
-        replies = [at for at in range(count + 1, len(messages)) if isinstance(messages[at], AssistantMessage)]
+        replies = [at for at in range(count + 1, len(messages)) if messages[at].role == "assistant"]
         spans = list(zip([count, *replies], [*replies, len(messages)], strict=True))
-        for start, end in spans[:-2]:
-            self._encoded += _items(self.encode(self._exchange(messages, start, end, recent=False)))
+        older = (self._exchange(messages, start, end, recent=False) for start, end in spans[:-2])
+        self._encoded += _items(item for exchange in older for item in self.encode(exchange))
         self._encoded_count = spans[-2:][0][0]
         recent = (self._exchange(messages, start, end, recent=True) for start, end in spans[-2:])
         return self._encoded, _items(item for exchange in recent for item in self.encode(exchange))
@@ -144,9 +143,9 @@ class Wire(ABC):
     def _exchange(self, messages: Sequence[Message], start: int, end: int, recent: bool) -> Exchange:
         exchange = Exchange(recent=recent)
         for message in messages[start:end]:
-            if isinstance(message, UserMessage):
+            if message.role == "user":
                 exchange.texts.append(message.text if message.text.strip() else "(no text)")
-            elif isinstance(message, ToolResult):
+            elif message.role == "tool":
                 exchange.results.append(message)
             else:
                 exchange.reply, own = message, message.origin == self.origin

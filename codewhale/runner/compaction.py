@@ -14,13 +14,15 @@ from codewhale.core.messages import (
     as_text,
     estimate_tokens,
 )
-from codewhale.core.run import Entry, Rewritten
+from codewhale.core.run import AgentRun, Entry, Rewritten
 from codewhale.core.text import clip, size
 from codewhale.runner.hooks import InnerHook
 from codewhale.runner.leg import Leg
 
 MAX_RESERVE_TOKENS = 40_000
 MAX_KEPT_BYTES = 100_000
+MIN_CLIPPED_BYTES = 200
+_SUMMARY = "[Summary of the work so far]\n"
 _ASK = (
     "[The conversation above is about to be replaced by your summary of it. Write what you need to carry on: "
     "the goal, decisions, what is done, files changed, what failed and why, results from children, and the "
@@ -54,29 +56,29 @@ class Compaction(InnerHook):
 
     async def compact(self, leg: Leg, squeeze: int = 1) -> bool:
         """Whether the history shrank. `squeeze` keeps less, for a window that is smaller than we thought."""
-        messages = leg.run.messages
-        before = sum(map(estimate_tokens, messages))
-        room = min(MAX_KEPT_BYTES, leg.share(1 / 5), before * BYTES_PER_TOKEN // 3) // squeeze
-        cut = _cut(messages, room)
-        if leg.run.answered or leg.run.pending_calls:  # the last reply says what the run does next
-            cut = min(cut, max(at for at, each in enumerate(messages) if isinstance(each, AssistantMessage)))
-        dropped, kept = messages[:cut], messages[cut:]
-        if not any(isinstance(message, AssistantMessage) for message in dropped):
+        before = _bytes(leg.run.messages)
+        room = min(MAX_KEPT_BYTES, leg.share(1 / 5), before // 3) // squeeze
+        dropped, kept = _parted(leg.run, room, min(leg.share(2 / 5), before * 2 // squeeze))
+        words, state = (
+            self._own_words(kept, min(MAX_KEPT_BYTES, leg.share(1 / 4))),
+            self._state(leg.share(1 / 8)),
+        )
+
+        def rewritten(summary: str) -> tuple[Message, ...]:
+            opening = "\n\n".join(filter(None, [words, summary and _SUMMARY + summary, state]))
+            return (*[UserMessage(text=opening, source="summary")] * bool(dropped), *map(_unbound, kept))
+
+        digest = rewritten(_digest(dropped, room // 2))
+        if _bytes(digest) > before * 0.9:  # so no request is spent on a history that cannot shrink
             return False
         summary, usage = await self._summarise(leg, dropped, room // 2)
-        words = self._own_words(kept, min(MAX_KEPT_BYTES, leg.share(1 / 4)))
-        for text in filter(None, (summary, _digest(dropped, room // 2))):
-            opening = "\n\n".join(
-                filter(None, [words, f"[Summary of the work so far]\n{text}", self._state(leg.share(1 / 8))])
-            )
-            rewritten = (UserMessage(text=opening, source="summary"), *map(_unbound, kept))
-            if sum(map(estimate_tokens, rewritten)) < before:
-                await leg.record(Rewritten(why="compaction", messages=rewritten, usage=usage))
-                return True
-        return False
+        messages = rewritten(summary) if summary and _bytes(rewritten(summary)) < before else digest
+        await leg.record(Rewritten(why="compaction", messages=messages, usage=usage))
+        return True
 
     async def _summarise(self, leg: Leg, dropped: list[Message], room: int) -> tuple[str, Usage]:
-        if sum(map(estimate_tokens, dropped)) < 2 * leg.limits.window:  # estimates run high
+        has_work = any(isinstance(message, AssistantMessage) for message in dropped)
+        if has_work and _bytes(dropped) < leg.share(2):  # estimates run high
             ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
             with suppress(ProviderError):
                 reply = await leg.ask(leg.request([*dropped, ask], "none"), quietly=True)
@@ -91,11 +93,49 @@ class Compaction(InnerHook):
         texts = [message.text for message in self._words[: len(self._words) - in_kept]]
         most = max(2, room // 200)
         texts = texts[:1] + texts[1:][1 - most :]
-        each = room
-        while sum(min(size(text), each) for text in texts) > room:
-            each = each * 3 // 4
+        each = _fair_share(texts, room)
         said = "\n\n".join(clip(text, each) for text in texts)
         return f"[Earlier turns were compacted. What you were told, oldest first]\n{said}" if said else ""
+
+
+def _bytes(messages: Sequence[Message]) -> int:
+    return sum(map(estimate_tokens, messages)) * BYTES_PER_TOKEN
+
+
+def _fair_share(texts: list[str], room: int) -> int:
+    """The size to clip the longest to, so that all fit."""
+    each, sizes = room, list(map(size, texts))
+    while each > MIN_CLIPPED_BYTES and sum(min(one, each) for one in sizes) > room:
+        each = each * 7 // 8
+    return max(each, MIN_CLIPPED_BYTES)
+
+
+def _parted(run: AgentRun, room: int, most: int) -> tuple[list[Message], list[Message]]:
+    """What is summarised, and what is kept: what fits in `room`, or in `most` if the model has yet to read it."""
+    messages = run.messages
+    cut = _cut(messages, room)
+    unread = max((at for at, each in enumerate(messages) if isinstance(each, AssistantMessage)), default=0)
+    if cut <= unread:
+        return messages[:cut], messages[cut:]
+    results = [each for each in messages[unread:] if isinstance(each, ToolResult)]
+    others = _bytes([each for each in messages[unread:] if not isinstance(each, ToolResult)])
+    if others <= most or run.answered or run.pending_calls:
+        limit = _fair_share([each.content for each in results], most - others)
+        return messages[:unread], [
+            each.model_copy(update={"content": clip(each.content, limit, "ask for less at once")})
+            if isinstance(each, ToolResult)
+            else each
+            for each in messages[unread:]
+        ]
+    words = (
+        at
+        for at, each in enumerate(messages)
+        if at >= unread and isinstance(each, UserMessage) and each.is_words
+    )
+    cut = min(
+        cut, max(words, default=cut)
+    )  # the newest prompt is never clipped: if it cannot fit, the user is told
+    return messages[:cut], messages[cut:]
 
 
 def _cut(messages: Sequence[Message], room: int) -> int:
@@ -121,10 +161,8 @@ def _unbound(message: Message) -> Message:
 
 def _digest(dropped: Sequence[Message], room: int) -> str:
     """In place of a summary, with no model: the last summary, then the newest steps."""
-    first = dropped[0]
-    earlier = (
-        first.text.partition("[Summary of the work so far]\n")[2] if isinstance(first, UserMessage) else ""
-    )
+    summaries = (each.text for each in dropped[:1] if isinstance(each, UserMessage))
+    earlier = next(summaries, "").partition(_SUMMARY)[2]
     steps = newest_as_text(dropped[1:], room * 2 // 3, each=max(200, room // 8))
     return f"{clip(earlier, room // 3)}\n{steps}".strip()
 

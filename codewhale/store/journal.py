@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from codewhale.core.changes import Change
 from codewhale.core.errors import StoreError
-from codewhale.core.records import AgentRecord, Mail, Setup
+from codewhale.core.messages import Usage
+from codewhale.core.records import AgentRecord, Ending, Mail, Setup
 from codewhale.core.run import Entry
 from codewhale.core.text import to_json
 from codewhale.store.database import Database, Statement
@@ -76,13 +77,27 @@ class Journal(Database):
         return default
 
     def records(self) -> list[AgentRecord]:
-        records = []
-        for agent_id, brief, state in self.query("SELECT id, brief, state FROM agents ORDER BY rowid"):
+        records: dict[str, AgentRecord] = {}
+        sql = "SELECT id, resumed_from, brief, state FROM agents ORDER BY rowid"
+        for agent_id, resumed_from, brief, state in self.query(sql):
             try:
-                records.append(AgentRecord.model_validate({**json.loads(state), "brief": json.loads(brief)}))
+                records[agent_id] = AgentRecord.model_validate(
+                    {**json.loads(state), "brief": json.loads(brief)}
+                )
             except (ValueError, TypeError):
                 self._report(f"The record of {agent_id}")
-        return records
+                if old := records.get(
+                    resumed_from
+                ):  # a stand-in keeps the lineage whole, with the least rights
+                    stand_in = old.model_copy(
+                        update={"id": agent_id, "resumed_from": old.id, "usage": Usage()}
+                    )
+                    stand_in.brief = old.brief.model_copy(update={"posture": old.brief.posture.under("plan")})
+                    stand_in.end(
+                        Ending("interrupted", reason="its record is damaged, so it may now only read")
+                    )
+                    records[agent_id] = stand_in
+        return list(records.values())
 
     def history(self, agent_id: str, after: int = 0) -> list[Row]:
         """An agent's rows, after those that it shares with its predecessors."""

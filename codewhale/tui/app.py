@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import anyio
@@ -24,6 +25,8 @@ from codewhale.tui.commands import all_commands, run_command
 from codewhale.tui.drawing import Painter
 from codewhale.tui.screen import MainScreen
 from codewhale.tui.themes import ThemedApp
+
+WARM_UP_SECONDS = 0.3
 
 
 class WhaleApp(ThemedApp[None]):
@@ -58,6 +61,7 @@ class WhaleApp(ThemedApp[None]):
 
     async def _begin(self) -> None:
         await self.session.begin()
+        self.set_timer(WARM_UP_SECONDS, partial(self.do, _warm_up))
         if self._prompt and self._prompt.strip():
             self.submit(self._prompt.strip())
 
@@ -168,3 +172,9 @@ class WhaleApp(ThemedApp[None]):
             finally:
                 self.own_commands.discard(scope)
                 block.state = "" if block.result else "stopped"
+
+
+async def _warm_up() -> None:
+    """What the first request needs is loaded after the first paint, while the user thinks."""
+    for module in ("codewhale.providers.transport", "httpcore._backends.anyio"):
+        await anyio.to_thread.run_sync(import_module, module)

@@ -108,15 +108,12 @@ async def interrupt(app: "WhaleApp", given: str) -> str:
     return await app.session.manager.interrupt(_agent(app, given))
 
 
-@command("cancel", "[AGENT]", "Discard a live child and its descendants")
+@command("cancel", "[AGENT]", "Discard a child and its descendants")
 async def cancel(app: "WhaleApp", given: str) -> str | None:
     record = app.session.tree.resolve(_agent(app, given))
     warning = Block("plain", "It cannot be resumed afterwards, only forked. Its changes to files stay.")
-    if (
-        record.live
-        and not record.is_root
-        and not await app.view(f"Cancel {record.label}?", warning, "cancel it")
-    ):
+    discardable = not record.is_root and (record.live or record.status == "interrupted")
+    if discardable and not await app.view(f"Cancel {record.label}?", warning, "cancel it"):
         return None
     return await app.session.manager.interrupt(record.id, discard=True)
 

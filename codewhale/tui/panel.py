@@ -8,9 +8,7 @@ from typing import Literal
 from rich.style import Style
 from textual import events
 from textual.binding import Binding
-from textual.geometry import Region, Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from codewhale.core.records import SIGNS, AgentRecord
@@ -19,6 +17,7 @@ from codewhale.core.tree import Tree
 from codewhale.session.describe import describe_fork
 from codewhale.tui.activity import Activity, duration
 from codewhale.tui.drawing import Painter
+from codewhale.tui.rows import Rows
 
 # Each key, and the command that it gives for the selected agent.
 ACTIONS = {"i": "interrupt", "f": "followup", "b": "fork", "x": "cancel", "d": "diff", "m": "merge"}
@@ -31,8 +30,10 @@ class _Row:
     part: Literal["name", "figures", "detail", "fork"]
 
 
-class AgentPanel(ScrollView, can_focus=True):
-    ALLOW_SELECT = False
+_Parts = tuple[tuple[str, str], ...]
+
+
+class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
     BINDINGS = [
         Binding("up,k", "step(-1)"),
         Binding("down,j", "step(1)"),
@@ -48,8 +49,8 @@ class AgentPanel(ScrollView, can_focus=True):
             self.lineage = lineage
 
     def __init__(self, painter: Painter, agents: Tree, activities: Mapping[str, Activity]) -> None:
-        super().__init__()
-        self.painter, self._agents, self._activities = painter, agents, activities
+        super().__init__(painter)
+        self._agents, self._activities, self._top = agents, activities, 0
         self.selected = agents.root.lineage
         self.asking: set[str] = set()  # the agents that wait for approval
         self._rows: list[_Row] = []
@@ -64,14 +65,12 @@ class AgentPanel(ScrollView, can_focus=True):
             self._rows += [_Row(record, stem, "name"), _Row(record, indent, "figures")]
             self._rows += [_Row(record, indent, "fork")] * bool(record.forked_from)
             self._rows += [_Row(record, indent, "detail")] * bool(record.reason or record.status == "running")
-        self.virtual_size = Size(0, len(self._rows))
-        self.refresh()
 
     def select(self, lineage: str) -> None:
         self.selected = lineage
         if rows := [at for at, row in enumerate(self._rows) if row.record.lineage == lineage]:
-            self.scroll_to_region(Region(0, rows[0], 1, len(rows)), animate=False, immediate=True)
-        self.refresh()
+            self._top = max(min(self._top, rows[0]), rows[-1] + 2 - max(self.size.height, 2))
+        self.redraw()
 
     def action_step(self, step: int) -> None:
         order = [
@@ -82,25 +81,39 @@ class AgentPanel(ScrollView, can_focus=True):
         self.post_message(self.Selected(self.selected))
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) and (at := offset.y + self.scroll_offset.y) < len(
-            self._rows
-        ):
+        if (at := event.y + self._top) < len(self._rows):
             self.post_message(self.Selected(self._rows[at].record.lineage))
 
-    def focus_on_click(self) -> bool:
-        return False  # or the next letters typed would stop agents
+    def on_resize(self) -> None:
+        self.select(self.selected)
 
-    def render_line(self, y: int) -> Strip:
-        palette, width = self.painter.palette, self.size.width
-        if (at := y + self.scroll_offset.y) >= len(self._rows):
-            return Strip.blank(width, self.rich_style)
-        row = self._rows[at]
-        selected = row.record.lineage == self.selected
-        line = self.painter.line(
-            ("▌" if selected else " ", palette.primary), (row.stem, palette.muted), *self._parts(row, width)
-        )
-        style = Style(bgcolor=palette.surface) if selected and self.has_focus else None
-        return line.adjust_cell_length(width).apply_style(self.rich_style + style)
+    def on_mouse_scroll_up(self) -> None:
+        self._top -= 3
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._top += 3
+        self.redraw()
+
+    def rows_in_view(self) -> list[tuple[_Parts, bool]]:
+        palette, (width, height), rows = self.painter.palette, self.size, []
+        self._top = max(0, min(self._top, len(self._rows) - height))
+        for row in self._rows[self._top : self._top + height]:
+            selected = row.record.lineage == self.selected
+            parts = (
+                ("▌" if selected else " ", palette.primary),
+                (row.stem, palette.muted),
+                *self._parts(row, width),
+            )
+            rows.append((parts, selected and self.has_focus))
+        if rows and (below := sum(row.part == "name" for row in self._rows[self._top + height - 1 :])) > 1:
+            rows[-1] = (((f" ↓ {below} more", palette.primary),), False)
+        return rows
+
+    def paint(self, row: tuple[_Parts, bool]) -> Strip:
+        parts, lit = row
+        line = self.painter.line(*parts).adjust_cell_length(self.size.width)
+        return line.apply_style(Style(bgcolor=self.painter.palette.surface)) if lit else line
 
     def _parts(self, row: _Row, width: int) -> list[tuple[str, str]]:
         record, palette = row.record, self.painter.palette

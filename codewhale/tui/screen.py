@@ -96,6 +96,7 @@ class MainScreen(Screen[None]):
 
     def paint_with(self, painter: Painter) -> None:
         self.transcript.painter = self.panel.painter = self.approval_box.detail.painter = painter
+        self.refresh(layout=True)
         self.update()
 
     def update_soon(self, delay: float = FRAME_SECONDS) -> None:
@@ -145,7 +146,7 @@ class MainScreen(Screen[None]):
             self._tree_stale = False
             self.panel.rebuild()
             self._bars["heading"].show(bars.panel_heading(self.session))
-        self.panel.refresh()
+        self.panel.redraw()
 
     def _on_session_event(self, agent_id: str, event: Event) -> None:
         self.activities[agent_id].note(event)
@@ -248,7 +249,7 @@ class MainScreen(Screen[None]):
 
     def action_unfold(self) -> None:
         self.transcript.unfold ^= True
-        self.transcript.refresh()
+        self.transcript.redraw()
 
     def action_search(self) -> None:
         self._search.display = True

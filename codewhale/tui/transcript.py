@@ -1,24 +1,32 @@
 """A window onto blocks. Its place is a block and a line in it, so only what is in view is ever drawn."""
 
+from typing import NamedTuple
+
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding
-from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
-from textual.widget import Widget
 
 from codewhale.tui.chat import Block
 from codewhale.tui.drawing import Painter
+from codewhale.tui.rows import Rows
 
 _CLOSE = ("tool", "reasoning", "notice")  # these follow one another with no blank line between
 
 Place = tuple[int, int]
 
 
-class Transcript(Widget, can_focus=True):
-    ALLOW_SELECT = False  # the selection is of blocks, so that a copy is their source and not their wrapping
+class _Row(NamedTuple):
+    line: Strip
+    picked: bool
+    more_below: bool
+
+
+class Transcript(Rows[_Row], can_focus=True):
+    """The selection is of blocks, so that a copy is their source and not their wrapping."""
+
     BINDINGS = [
         Binding("up", "move(-1)"),
         Binding("down", "move(1)"),
@@ -36,23 +44,23 @@ class Transcript(Widget, can_focus=True):
             self.text = text
 
     def __init__(self, painter: Painter, blocks: list[Block] | None = None, follow: bool = True) -> None:
-        super().__init__()
-        self.painter, self.blocks = painter, blocks if blocks is not None else []
+        super().__init__(painter)
+        self.blocks = blocks if blocks is not None else []
         self.top: Place | None = None if follow else (0, 0)  # None follows the end
         self.unfold, self.spaced = False, True
         self.picked: tuple[int, int] | None = None  # where the selection began, and where its cursor is
-        self._view: list[tuple[Place, Strip]] = []
+        self._view: list[Place] = []
         self._dragging = False
 
     def show(self, blocks: list[Block]) -> None:
         if blocks is not self.blocks:
             self.blocks, self.top, self.picked = blocks, None, None
-        self.refresh()
+        self.redraw()
 
     def scroll_by(self, lines: int) -> None:
         top = self._moved(self.top or self._last_page(), lines)
         self.top = None if top >= self._last_page() else top
-        self.refresh()
+        self.redraw()
 
     def find(self, text: str, step: int = -1, again: bool = False) -> bool:
         """Select the next block that holds `text`, going up by default and wrapping round."""
@@ -73,10 +81,10 @@ class Transcript(Widget, can_focus=True):
     def action_move(self, step: int, extend: bool = False) -> None:
         if not self._view:
             return
-        at = min(max(self.picked[1] + step, 0), len(self.blocks) - 1) if self.picked else self._view[-1][0][0]
+        at = min(max(self.picked[1] + step, 0), len(self.blocks) - 1) if self.picked else self._view[-1][0]
         self.picked = (self.picked[0] if extend and self.picked else at, at)
         end = (at, len(self._lines(at)) - 1)
-        if (at, 0) < self._view[0][0] or end > self._view[-1][0]:
+        if (at, 0) < self._view[0] or end > self._view[-1]:
             self.top = min((at, 0), self._moved(end, 1 - self.size.height)) if step > 0 else (at, 0)
         self.scroll_by(0)
 
@@ -86,7 +94,7 @@ class Transcript(Widget, can_focus=True):
 
     def action_follow(self) -> None:
         self.top = self.picked = None
-        self.refresh()
+        self.redraw()
 
     def action_fold(self) -> None:
         if self.picked and self.picked[1] < len(self.blocks):
@@ -112,46 +120,41 @@ class Transcript(Widget, can_focus=True):
     def on_mouse_down(self, event: events.MouseDown) -> None:
         if (at := self._block_at(event.y)) is not None:
             self.picked, self._dragging = (at, at), True
-            self.refresh()
+            self.redraw()
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._dragging and event.button and self.picked and (at := self._block_at(event.y)) is not None:
             self.picked = (self.picked[0], at)
-            self.refresh()
+            self.redraw()
 
     def on_mouse_up(self) -> None:
         if self._dragging and self.picked and self.picked[0] == self.picked[1]:
             self.action_fold()
         self._dragging = False
 
-    def focus_on_click(self) -> bool:
-        return False  # typing goes on into the composer
-
-    def render_lines(self, crop: Region) -> list[Strip]:
+    def rows_in_view(self) -> list[_Row]:
         (at, line), height = self._moved(self.top, 0) if self.top else self._last_page(), self.size.height
-        self._view = []
-        while len(self._view) < height and at < len(self.blocks):
-            lines = self._lines(at)[line : line + height - len(self._view)]
-            self._view += [((at, line + offset), each) for offset, each in enumerate(lines)]
+        self._view, rows = [], list[_Row]()
+        while len(rows) < height and at < len(self.blocks):
+            picked = bool(self.picked and min(self.picked) <= at <= max(self.picked))
+            for offset, each in enumerate(self._lines(at)[line : line + height - len(rows)]):
+                self._view.append((at, line + offset))
+                rows.append(_Row(each, picked and bool(each.cell_length), False))
             at, line = at + 1, 0
-        return super().render_lines(crop)
+        if self.top and rows and self._view[-1] < self._end():
+            rows[-1] = rows[-1]._replace(more_below=True)
+        return rows
 
-    def render_line(self, y: int) -> Strip:
-        palette, width = self.painter.palette, self.size.width
-        if y >= len(self._view):
-            return Strip.blank(width, self.rich_style)
-        (at, _), line = self._view[y]
-        picked = self.picked and min(self.picked) <= at <= max(self.picked) and line.cell_length
-        line = Strip(
-            [Segment("▌" if picked else " ", Style(color=palette.primary)), *line]
-        ).adjust_cell_length(width)
-        if self.top and y == self.size.height - 1 and self._view[-1][0] < self._end():
-            hint = self.painter.line((" ↓ more ", f"reverse {palette.primary}"))
-            line = Strip.join([line.crop(0, width - hint.cell_length), hint])
-        return line.apply_style(self.rich_style)
+    def paint(self, row: _Row) -> Strip:
+        colour = self.painter.palette.primary
+        line = Strip([Segment("▌" if row.picked else " ", Style(color=colour)), *row.line])
+        if row.more_below:
+            hint = self.painter.line((" ↓ more ", f"reverse {colour}"))
+            return Strip.join([line.adjust_cell_length(self.size.width - hint.cell_length), hint])
+        return line
 
     def _block_at(self, y: int) -> int | None:
-        return self._view[y][0][0] if 0 <= y < len(self._view) else None
+        return self._view[y][0] if 0 <= y < len(self._view) else None
 
     def _lines(self, at: int) -> list[Strip]:
         block = self.blocks[at]

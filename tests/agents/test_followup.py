@@ -235,3 +235,16 @@ async def test_a_name_an_id_or_a_unique_prefix_finds_a_lineage(home, model):
         tree.resolve("pa")
     with pytest.raises(UsageError, match=r"no agent 'prser'. Did you mean 'parser'"):
         tree.resolve("prser")
+
+
+async def test_a_tail_keeps_the_users_older_words(home, model):
+    home.settings(window=12_000)
+    model.plan("root", then="words " * 450)
+    async with home.session() as session:
+        for text in ("THE TASK", "A RULE", *["more"] * 5):
+            await ask(session, text)
+        await session.manager.fork("root", "otherwise")
+        await idle(session)
+        await ask(session, "AGAIN", "root-fork", tail=True)
+    (tail,) = [each.told for each in model.asked if "AGAIN" in each.told]
+    assert tail.startswith("THE TASK") and "A RULE" in tail and "earlier messages are left out" in tail

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codewhale.core.errors import ProviderError
-from codewhale.providers import endpoint
+from codewhale.providers import transport
 from tests.providers.streams import ARGUMENTS, HANG_UP, WIRES, WORDS, ask, delta, events, turn, unescaped
 from tests.support.server import Raw, sse
 
@@ -58,7 +58,7 @@ async def test_done_is_no_closing_event_outside_the_chat_wire(on, model, wire):
 @each_wire
 @pytest.mark.parametrize("then", ["drops", "stays open"])
 async def test_a_whole_reply_is_kept_however_its_connection_ends(on, model, monkeypatch, wire, then):
-    monkeypatch.setattr(endpoint, "LINGER_SECONDS", 0.05)
+    monkeypatch.setattr(transport, "LINGER_SECONDS", 0.05)
     reply, _ = await heard(on(wire), model, [turn(wire).body, HANG_UP if then == "drops" else model.over])
     assert reply.text == "".join(WORDS)
 
@@ -79,6 +79,6 @@ async def test_a_stream_past_the_limit_is_refused_before_it_ends(on, model):
 
 
 async def test_only_the_start_of_an_endless_error_is_read(on, model):
-    model.first = [Raw([b"x" * endpoint.MAX_ERROR_BYTES, model.over], status=400)]
+    model.first = [Raw([b"x" * transport.MAX_ERROR_BYTES, model.over], status=400)]
     with pytest.raises(ProviderError, match=r"answered 400: x{599}…$"):
         await ask(on())

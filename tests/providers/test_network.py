@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from codewhale.core.errors import ProviderError
-from codewhale.providers.endpoint import tls_context
+from codewhale.providers.transport import tls_context
 from tests.providers.streams import ask
 from tests.support.server import Handler, ModelServer
 

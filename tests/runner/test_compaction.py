@@ -75,3 +75,29 @@ async def test_many_results_at_once_are_bounded_together(home, model):
     await home.work()
     assert max(each.tokens for each in model.of("root")) <= WINDOW
     assert all(any(f"<{name}>" in each.told for each in model.of("root")) for name in names)
+
+
+async def test_a_batch_too_large_for_the_window_is_clipped_and_still_shown(home, model):
+    home.settings(window=WINDOW)
+    long_job(
+        model, "root", "SUMMARY", [[sh(f"seq {number}0000 {number}9999") for number in range(1, 9)]], steps=0
+    )
+    assert (await home.work()).root.result == "finished"
+    assert [each[:5] for each in model.last().results] == [f"{number}0000" for number in range(1, 9)]
+
+
+async def test_a_prompt_that_has_yet_to_be_read_is_never_clipped(home, model):
+    home.settings(window=WINDOW)
+    model.plan("root", "old " * 7000, "ok")
+    prompt = "a " * 3000 + "NEEDLE" + " b" * 3000
+    async with home.session() as session:
+        for text in ("first", "second", prompt):
+            await ask(session, text)
+    assert prompt in model.last().texts("user") and "compacted" in model.last().told
+
+
+async def test_a_first_prompt_that_was_too_large_does_not_block_the_next(home, model):
+    home.settings(window=WINDOW)
+    long_job(model, "root", "SUMMARY", steps=0)
+    assert (await home.work("word " * 20_000)).root.status == "interrupted"
+    assert (await home.work("never mind", resume=True)).root.result == "finished"

@@ -162,3 +162,17 @@ def test_a_reader_that_probes_is_never_taken_for_an_owner(tmp_path):
     finally:
         done.set()
         prober.join()
+
+
+async def test_a_lineage_goes_on_past_a_damaged_successor(home, model):
+    model.plan("root", [spawn("kid")])
+    async with home.session() as session:
+        await ask(session)
+        victim = (await ask(session, "SECOND", "kid")).record
+    execute(find_session(home.repo).database, f"UPDATE agents SET brief = '' WHERE id = '{victim.id}'")
+    async with home.session(resume=True) as session:
+        newest = (await ask(session, "THIRD", "kid")).record
+    assert (newest.resumed_from, newest.brief.posture.read_only) == (
+        victim.id,
+        True,
+    ) and "SECOND" in model.last("kid").told

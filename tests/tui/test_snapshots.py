@@ -13,8 +13,11 @@ ANSWER = "## Done\n\nThe **fix** is in `dates.py`:\n\n"
 ANSWER += "```python\ndef is_leap(year):\n    return year % 4 == 0\n```\n\n- one\n- two"
 
 
-def steady(screen):
+async def steady(user):
     """Ids, times and counts of tokens differ from run to run, and with them the room after them."""
+    user.app.main.update()
+    await user.pilot.pause()
+    screen = user.screen
     screen = re.sub(r"\b(agent_)?[0-9a-f]{8}\b", lambda match: f"{match[1] or ''}########", screen)
     screen = re.sub(r" · \d+s\b.*", " · (time and tokens)", screen)
     return re.sub(r"[\d.]+k( tokens, \d+% from cache)?.*|context \d+%", "(tokens)", screen)
@@ -37,15 +40,15 @@ async def test_the_main_screens(home, model, snapshot, size):
     model.plan("fix-dates", [edit("dates.py", "False", "year % 4 == 0"), sh("pytest")])
     async with on_screen(home, "ask", size, resume=True) as user:
         await user.sees("Message root…")
-        assert steady(user.screen) == snapshot(name="transcript")
+        assert await steady(user) == snapshot(name="transcript")
         await user.submit("/help")
         await user.sees("Commands and keys")
-        assert steady(user.screen.replace("\n", " \n")) == snapshot(name="help")
+        assert await steady(user) == snapshot(name="help")
         await user.press("escape", "alt+down", "alt+down")
         await user.sees("Follow up with fix-dates…")
         await user.submit("also cover 1900")
         await user.sees("asks to edit dates.py")
-        assert steady(user.screen) == snapshot(name="approval")
+        assert await steady(user) == snapshot(name="approval")
         await user.press("ctrl+t")
         await eventually(lambda: "i interrupt" in user.screen)
-        assert steady(user.screen) == snapshot(name="panel")
+        assert await steady(user) == snapshot(name="panel")
