@@ -8,7 +8,7 @@ import sys
 def main() -> None:
     # httpx would import its own command line, with rich and pygments, on every start.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
-    gc.set_threshold(100_000)  # by default, a tenth of a start or a resume goes to collecting
+    gc.set_threshold(100_000)  # by default, folding a long history would collect hundreds of times
     signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))  # until a session takes over
     from codewhale.cli.commands import run
 

@@ -1,7 +1,9 @@
 """The commands and their arguments."""
 
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -98,7 +100,8 @@ def codewhale() -> None:
 def tui(prompt: str | None, **opening: Any) -> None:
     """Open the terminal UI (the default)."""
     _need_terminal()
-    from codewhale.tui.launch import launch
+    with _loading():
+        from codewhale.tui.launch import launch
 
     sys.exit(launch(_session_options(interactive=True, **opening), prompt))
 
@@ -114,7 +117,8 @@ def exec_(prompt: str | None, as_json: bool, **opening: Any) -> None:
 
     Exit codes: 0 done, 1 failed, 2 bad input, 3 an agent was interrupted and can be resumed, 128+n a signal.
     """
-    from codewhale.cli import headless
+    with _loading():
+        from codewhale.cli import headless
 
     sys.exit(headless.execute(_session_options(**opening), prompt, as_json))
 
@@ -130,7 +134,8 @@ def followup(
     AGENT is a name, any id of its lineage, or a unique prefix. If another process has the session open, the
     text is queued for that one.
     """
-    from codewhale.cli import headless
+    with _loading():
+        from codewhale.cli import headless
 
     options = _session_options(not session, session, mode=mode, children_only=True)
     sys.exit(headless.followup(options, agent, text, tail, model, as_json))
@@ -158,7 +163,8 @@ def checkpoint(agent: str, session: str | None) -> None:
 @_options(click.argument("file", type=click.Path(path_type=Path)), _model)
 def import_(file: Path, model: str | None) -> None:
     """Read the Rust CodeWhale's state file, or a checkpoint, into a new session."""
-    from codewhale.cli import headless
+    with _loading():
+        from codewhale.cli import headless
 
     headless.import_(_session_options(False, None, model=model), file)
 
@@ -208,7 +214,8 @@ def trust(yes: bool) -> None:
 def tour() -> None:
     """A guided tour with a scripted model: no key, no network."""
     _need_terminal()
-    from codewhale.tui.launch import launch
+    with _loading():
+        from codewhale.tui.launch import launch
 
     sys.exit(launch(None, None))
 
@@ -217,7 +224,8 @@ def tour() -> None:
 @_options(_model, _mode)
 def acp(**chosen: Any) -> None:
     """Serve an editor over the Agent Client Protocol, on stdin and stdout."""
-    from codewhale.acp.server import serve
+    with _loading():
+        from codewhale.acp.server import serve
 
     sys.exit(serve(_session_options(False, None, interactive=True, **chosen)))
 
@@ -229,6 +237,15 @@ def completion(shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(codewhale, {}, "codewhale", "_CODEWHALE_COMPLETE", f"{shell}_source")
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """What an import makes lives for ever, yet collecting among it would take a tenth of the start."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _need_terminal() -> None:

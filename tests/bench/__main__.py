@@ -4,14 +4,19 @@ import argparse
 import itertools
 import os
 import shutil
+import sqlite3
+import subprocess
 import tempfile
 import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
 from tests.bench.rig import Rig
 
 BENCHMARKS = {}
+BARE_COMMAND = ["/bin/sh", "-c", "exec bash -c true"]
 
 
 def benchmark(function):
@@ -35,6 +40,17 @@ def beside_pi(rig, measure, runs):
 def overhead(requests, step):
     """Milliseconds from a reply to all of the next request: the median of the 40 steps up to this one."""
     return 1000 * median(b[1] - a[2] for a, b in itertools.pairwise(requests[step - 40 : step + 1]))
+
+
+def timed(work):
+    """Median milliseconds, with the pauses that a real run has between two of them."""
+    times = []
+    for _ in range(200):
+        time.sleep(0.003)
+        began = time.perf_counter()
+        work()
+        times.append(1000 * (time.perf_counter() - began))
+    return median(times)
 
 
 def store_bytes(rig):
@@ -79,6 +95,14 @@ def steps(rig):
 
     ((ours, pi),) = beside_pi(rig, measure, 3)
     report("Step overhead at step 200", ours, "ms", pi)
+    report("  of it, starting `bash -c true` from `sh`", timed(partial(subprocess.run, BARE_COMMAND)), "ms")
+    with closing(sqlite3.connect(rig.folder / "floor.db", isolation_level=None)) as store:
+        store.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (body)")
+        report(
+            "  of it, three commits",
+            3 * timed(partial(store.execute, "INSERT INTO rows VALUES ('row')")),
+            "ms",
+        )
     rig.plan(steps=2000)
     _, requests, memory = rig.headless()
     report("Step 2,000 against step 200", overhead(requests, 2000) / overhead(requests, 200), "x")
