@@ -64,6 +64,9 @@ class Usage(Frozen):
             f"${self.cost:.{4 if self.cost < 0.01 else 2}f}{' + unknown' if self.unpriced_requests else ''}"
         )
 
+    def short_cost(self) -> str:
+        return self.describe_cost().replace("cost unknown", "$?").replace(" + unknown", "+?")
+
     def describe(self) -> str:
         return " · ".join(filter(None, [self.describe_tokens(), self.describe_cost()]))
 
@@ -189,9 +192,7 @@ def as_text(message: Message) -> str:
 
 
 def estimate_tokens(message: Message) -> int:
-    extra = 0
-    if isinstance(message, ToolResult) and message.image:
-        extra = IMAGE_TOKENS
-    elif isinstance(message, AssistantMessage):
-        extra = size(message.reasoning) // BYTES_PER_TOKEN
-    return size(as_text(message)) // BYTES_PER_TOKEN + extra
+    if message.role == "tool":
+        return size(message.content) // BYTES_PER_TOKEN + 3 + IMAGE_TOKENS * bool(message.image)
+    reasoning = message.reasoning if message.role == "assistant" else ""
+    return (size(as_text(message)) + size(reasoning)) // BYTES_PER_TOKEN

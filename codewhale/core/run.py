@@ -234,7 +234,8 @@ class AgentRun(BaseModel):
         self.started.pop(result.call_id, None)
         results.append(result)
         if len(results) == len(places):
-            self.messages[-len(results) :] = sorted(results, key=lambda each: places[each.call_id])
+            if len(results) > 1:
+                self.messages[-len(results) :] = sorted(results, key=lambda each: places[each.call_id])
             self.invalid_turns = self.invalid_turns + 1 if any(each.invalid for each in results) else 0
 
 

@@ -220,16 +220,16 @@ class ChatWire(Wire):
 
     def _assistant(self, reply: AssistantMessage, call_ids: dict[str, str]) -> Json:
         same_model = reply.origin == self.origin
-        same_server = reply.origin and (reply.origin.wire, reply.origin.provider) == (
-            "chat",
-            self.origin.provider,
+        same_server = (
+            reply.origin and reply.origin.wire == "chat" and reply.origin.provider == self.origin.provider
         )
-        text = reply.text if reply.text.strip() else "" if reply.tool_calls else stand_in(reply)
+        if not (text := reply.text).strip():
+            text = "" if call_ids else stand_in(reply)
         item: Json = {"role": "assistant", "content": text}
         if self.preset.always_reasoning_content:
             item["reasoning_content"] = ""
         for part in reply.parts:
-            if isinstance(part, Reasoning) and part.state and same_server:
+            if part.type == "reasoning" and part.state and same_server:
                 if part.state["details"] and same_model:
                     item["reasoning_details"] = part.state["details"]
                 if part.state.get("field") == "reasoning_content":

@@ -158,8 +158,8 @@ class Wire(ABC):
         """The id itself if it is unique and legal here, else one that is the same on every request."""
         unique = self._first_use.setdefault(call_id, place) == place
         # A model's own ids stay as they are: its reasoning state may refer to them.
-        legal = self.preset.call_id_pattern or (".+" if own else _PORTABLE_ID)
-        if unique and re.fullmatch(legal, call_id, re.ASCII):
+        legal = self.preset.call_id_pattern or (None if own and call_id else _PORTABLE_ID)
+        if unique and (not legal or re.fullmatch(legal, call_id, re.ASCII)):
             return call_id
         return hashlib.sha256(f"{place}:{call_id}".encode()).hexdigest()[:9]
 
@@ -171,7 +171,7 @@ def replayable(call: ToolCall) -> str:
 
 def legal_name(call: ToolCall) -> str:
     """A name that the model made up may be one that no request can hold."""
-    return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII) or "unnamed"
+    return _ILLEGAL_IN_NAME.sub("_", call.name) or "unnamed"
 
 
 def stand_in(reply: AssistantMessage) -> str:
@@ -194,6 +194,7 @@ def stated_cost(usage: Json) -> float | None:
     return cost if isinstance(cost, int | float) else None
 
 
+_ILLEGAL_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 

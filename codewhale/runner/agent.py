@@ -1,10 +1,11 @@
 """`Agent` is the environment of a run, and `AgentRunner` the only loop."""
 
 import asyncio
+import hashlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from codewhale.config.files import explain
 from codewhale.config.loading import load_config
 from codewhale.core.errors import ProviderError, UsageError
 from codewhale.core.events import Event, Retrying, TextDelta
-from codewhale.core.messages import AssistantMessage, Json, Message, ToolResult, Usage, UserMessage
+from codewhale.core.messages import AssistantMessage, Json, Message, ToolResult, Usage, UserMessage, as_text
 from codewhale.core.run import AgentRun, CallModel, CallTools, Done, Entry, Rewritten, RunError, ToolStarted
 from codewhale.core.text import to_json
 from codewhale.providers.model import Model, Request
@@ -89,7 +90,11 @@ class Agent:
     @asynccontextmanager
     async def _leg(self, run: AgentRun, hooks: list[Hook]) -> AsyncIterator[Leg]:
         async with self._model.connect() as model:
-            leg = Leg(run, model, await model.limits(), self._head, hooks)
+            opening = "".join(map(as_text, run.messages[:1])).encode()  # the same on every leg
+            head = replace(
+                self._head, cache_key=self._head.cache_key or hashlib.sha256(opening).hexdigest()[:32]
+            )
+            leg = Leg(run, model, await model.limits(), head, hooks)
             with ExitStack() as stack:
                 for hook in leg.inner_hooks:
                     stack.enter_context(hook.around(leg))

@@ -133,7 +133,8 @@ class WhaleApp(ThemedApp[None]):
     async def edit_draft(self) -> None:
         composer, failure = self.main.composer, None
         try:
-            with self.suspend():  # the editor is awaited in a thread, so that agents go on
+            # The editor is awaited in a thread, so that agents go on. Painting meanwhile would block for ever.
+            with self.batch_update(), self.suspend():
                 try:
                     text = await anyio.to_thread.run_sync(
                         outside.edit_text, composer.whole_text, abandon_on_cancel=True
@@ -145,6 +146,10 @@ class WhaleApp(ThemedApp[None]):
         if failure:
             raise failure
         composer.set_text(text)
+
+    def bell(self) -> None:
+        if not self._batch_count:  # else the editor has the terminal
+            super().bell()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for each in all_commands(self).values():

@@ -59,7 +59,7 @@ def status_line(session: Session, record: AgentRecord, branch: str, panel_hidden
 
 def panel_heading(session: Session) -> Content:
     usage = session.team.usage
-    facts = " · ".join(filter(None, [team_summary(session), usage.describe_cost()]))
+    facts = " · ".join(filter(None, [team_summary(session), usage.short_cost()]))
     return Content.assemble(("Agents ", "bold"), ("^T  ", "$primary"), (facts, "$muted"))
 
 

@@ -50,7 +50,9 @@ class Painter:
                     markdown,  # slow to import, and not needed for the first paint
                 )
 
-                return self._render(markdown(printable(text), palette, self._console), width)
+                lines = self._render(markdown(printable(text), palette, self._console), width)
+                filled = [at for at, line in enumerate(lines) if line.text.strip()] or [0]
+                return lines[filled[0] : filled[-1] + 1]
             case "tool":
                 return self._tool(block, width, expanded)
             case "diff":
@@ -157,8 +159,6 @@ class Painter:
 
     def _render(self, renderable: RenderableType, width: int) -> list[Strip]:
         lines = self._console.render_lines(renderable, self._console.options.update_width(width), pad=False)
-        while len(lines) > 1 and not lines[0]:
-            del lines[0]
         # Again, since Markdown can spell a control character as an entity.
         return [Strip([Segment(printable(each.text), each.style) for each in line]) for line in lines]
 

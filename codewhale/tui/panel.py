@@ -140,7 +140,9 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
                 if record.is_root and record.status == "completed"
                 else record.status
             )
-            return [(word, colour), (f" · {' · '.join(_figures(record, self._agents))}", palette.muted)]
+            figures = ["", *_figures(record, self._agents)]
+            gap = " · " if len(word + " · ".join(figures)) <= room else " "
+            return [(word, colour), (gap.join(figures), palette.muted)]
         if row.part == "fork":
             return [(describe_fork(record), palette.primary)]
         doing = self._activities.get(record.id, Activity()).describe()
@@ -159,6 +161,6 @@ def _figures(record: AgentRecord, agents: Tree) -> list[str]:
     if usage.tokens:
         figures += [
             "Σ" * bool(rolled_up) + short_number(usage.tokens),
-            "$?" if usage.cost is None else usage.describe_cost(),
+            usage.short_cost(),
         ]
     return list(filter(None, figures))

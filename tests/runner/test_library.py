@@ -358,3 +358,18 @@ def test_the_manuals_examples_run(home, model):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", manual)
+
+
+async def test_openais_cache_key_is_the_same_on_every_leg_of_a_run(home, model):
+    home.settings(
+        f'[providers.openai]\nwire = "chat"\nbase_url = "{model.url}/v1"\ncontext_window = 99999\napi_key_env = "TEST_KEY"'
+    )
+    model.plan("root", TWO_SUMS)
+    await (
+        Agent("openai/m", tools=[add])
+        .resume(await suspended(Agent("openai/m", tools=[add]).runner("go")))
+        .run()
+    )
+    await Agent("openai/m").runner("another").run()
+    first, resumed, other = (each.body["prompt_cache_key"] for each in model.asked[:3])
+    assert first == resumed != other

@@ -19,7 +19,7 @@ async def steady(user):
     await user.pilot.pause()
     screen = user.screen
     screen = re.sub(r"\b(agent_)?[0-9a-f]{8}\b", lambda match: f"{match[1] or ''}########", screen)
-    screen = re.sub(r" · \d+s\b.*", " · (time and tokens)", screen)
+    screen = re.sub(r"(?<=\w)( · | )(\d+ steps?)( · | )\d+s\b.*", r" · \2 · (time and tokens)", screen)
     return re.sub(r"[\d.]+k( tokens, \d+% from cache)?.*|context \d+%", "(tokens)", screen)
 
 

@@ -7,7 +7,7 @@ import termios
 
 import pytest
 
-from tests.support.calls import spawn
+from tests.support.calls import sh, spawn
 from tests.support.home import until
 from tests.support.server import HANG
 from tests.support.terminal import Terminal
@@ -57,3 +57,18 @@ def test_new_starts_another_session_and_no_color_is_honoured(home, model, monkey
         red == green == blue
         for red, green, blue in re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)", terminal.output)
     )
+
+
+def test_agents_go_on_while_the_editor_is_open(home, model, monkeypatch):
+    monkeypatch.setenv("EDITOR", "touch editing; until [ -e enough ]; do sleep 0.01; done; echo EDITED >")
+    model.plan(
+        "root",
+        [sh("until [ -e editing ]; do sleep 0.01; done")],
+        *[[sh("sleep 0.05")]] * 40,
+        [sh("touch enough")],
+    )
+    terminal = Terminal(home, "go", "--mode", "full")
+    terminal.sees("running")
+    terminal.type("\x07")
+    terminal.sees("EDITED")
+    assert home.has("enough")
