@@ -112,4 +112,5 @@ class Tree:
             "write_roots": list(brief.claim),
             "steps": record.steps,
             "usage": record.usage.model_dump(),
+            "total_usage": self.usage(record, with_descendants=True).model_dump(),
         }

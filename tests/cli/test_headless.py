@@ -148,3 +148,12 @@ def test_version_help_and_completion(home, model, monkeypatch):
     }.items():
         monkeypatch.setenv(name, value)
     assert home.cli().stdout == "plain,fixer\n"
+
+
+def test_usage_is_rolled_up_the_tree(home, model):
+    model.plan("root", [spawn("lead")])
+    model.plan("lead", [spawn("kid")])
+    home.cli("exec", "go")
+    lead, _ = home.agents()
+    own, below = (sum(each.tokens for each in model.of(job)) for job in ("lead", "kid"))
+    assert (lead["usage"]["input_tokens"], lead["total_usage"]["input_tokens"]) == (own, own + below)
