@@ -25,7 +25,8 @@ def benchmark(function):
 
 
 def report(what, value, unit, pi=None):
-    beside = f"   pi {pi:.4g}, ratio {value / pi:.2f}" if pi else ""
+    beside = "" if pi is None else f"   pi {pi:.4g}"
+    beside += f", ratio {value / pi:.2f}" if pi else ""
     print(f"{what:58}{value:9.4g} {unit:3}{beside}", flush=True)
 
 
