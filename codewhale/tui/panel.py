@@ -1,14 +1,13 @@
 """The agent panel. A child hangs from its parent by a branch, and a successor from its predecessor by an arrow."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from rich.style import Style
 from textual import events
 from textual.binding import Binding
-from textual.message import Message
 from textual.strip import Strip
 
 from codewhale.core.records import SIGNS, AgentRecord
@@ -35,21 +34,23 @@ _Parts = tuple[tuple[str, str], ...]
 
 class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
     BINDINGS = [
-        Binding("up,k", "step(-1)"),
-        Binding("down,j", "step(1)"),
-        Binding("home", "step(-1000000)"),
-        Binding("end", "step(1000000)"),
-        Binding("enter", "screen.to_composer"),
-        *(Binding(key, f"screen.on_selected('{command}')") for key, command in ACTIONS.items()),
+        Binding("up,k", "step(-1)", priority=True),
+        Binding("down,j", "step(1)", priority=True),
+        Binding("home", "step(-1000000)", priority=True),
+        Binding("end", "step(1000000)", priority=True),
+        Binding("enter", "screen.to_composer", priority=True),
+        *(Binding(key, f"screen.on_selected('{name}')", priority=True) for key, name in ACTIONS.items()),
     ]
 
-    class Selected(Message):
-        def __init__(self, lineage: str) -> None:
-            super().__init__()
-            self.lineage = lineage
-
-    def __init__(self, painter: Painter, agents: Tree, activities: Mapping[str, Activity]) -> None:
+    def __init__(
+        self,
+        painter: Painter,
+        agents: Tree,
+        activities: Mapping[str, Activity],
+        look_at: Callable[[str], None],
+    ) -> None:
         super().__init__(painter)
+        self._look_at = look_at
         self._agents, self._activities, self._top = agents, activities, 0
         self.selected = agents.root.lineage
         self.asking: set[str] = set()  # the agents that wait for approval
@@ -77,12 +78,11 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
             self._agents.root.lineage,
             *(each.lineage for each in self._agents.descendants(self._agents.root)),
         ]
-        self.selected = order[min(max(order.index(self.selected) + step, 0), len(order) - 1)]
-        self.post_message(self.Selected(self.selected))
+        self._look_at(order[min(max(order.index(self.selected) + step, 0), len(order) - 1)])
 
     def on_click(self, event: events.Click) -> None:
         if (at := event.y + self._top) < len(self._rows):
-            self.post_message(self.Selected(self._rows[at].record.lineage))
+            self._look_at(self._rows[at].record.lineage)
 
     def on_resize(self) -> None:
         self.select(self.selected)

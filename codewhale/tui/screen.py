@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING
 
+from textual.actions import SkipAction
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
@@ -37,11 +38,14 @@ _NEXT_MODE = {"plan": "ask", "ask": "edit"}  # never `full`: agents would act on
 
 class MainScreen(Screen[None]):
     AUTO_FOCUS = "Composer"
+    # A key with priority acts before the next one is routed. Those that move the focus need that when keys
+    # arrive together, as over a slow link.
     BINDINGS = [
+        Binding("escape", "to_composer", priority=True),
         Binding("escape", "escape"),
         Binding("ctrl+c", "copy_or_quit", priority=True),
         Binding("shift+tab", "cycle_mode"),
-        Binding("ctrl+t", "toggle_panel"),
+        Binding("ctrl+t", "toggle_panel", priority=True),
         Binding("alt+up", "step_agent(-1)"),
         Binding("alt+down", "step_agent(1)"),
         Binding("ctrl+y", "answer('once')", priority=True),
@@ -52,7 +56,7 @@ class MainScreen(Screen[None]):
         Binding("pagedown", "page(1)", priority=True),
         Binding("ctrl+end", "follow"),
         Binding("ctrl+o", "unfold"),
-        Binding("ctrl+f", "search"),
+        Binding("ctrl+f", "search", priority=True),
         Binding("ctrl+g", "edit_draft"),
     ]
 
@@ -63,7 +67,7 @@ class MainScreen(Screen[None]):
         self.chat = self._root_chat = Chat(session, session.tree.root.lineage)
         self.chat.update(Activity(), set())
         self.transcript = Transcript(painter, self.chat.blocks)
-        self.panel = AgentPanel(painter, session.tree, self.activities)
+        self.panel = AgentPanel(painter, session.tree, self.activities, self.look_at)
         self.approval_box = ApprovalBox(painter)
         self._bars = {name: Bar(id=name) for name in ("viewing", "heading", "todos", "popup", "status")}
         history = [block.text for block in self.chat.blocks if block.kind == "user"]
@@ -161,9 +165,6 @@ class MainScreen(Screen[None]):
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.whale.submit(event.text)
 
-    def on_agent_panel_selected(self, event: AgentPanel.Selected) -> None:
-        self.look_at(event.lineage)
-
     def on_transcript_copied(self, event: Transcript.Copied) -> None:
         self.transcript.picked = None
         self.whale.do(partial(self.whale.copy, event.text))
@@ -184,14 +185,14 @@ class MainScreen(Screen[None]):
         async def interrupt() -> None:
             await self.session.manager.interrupt(self.chat.record.id)
 
-        if self.focused is not self.composer:
-            self.action_to_composer()
-        elif self.whale.own_commands:
+        if self.whale.own_commands:
             self.whale.own_commands.pop().cancel()
         elif not self.composer.close_popup() and self.chat.record.live:
             self.whale.do(interrupt)
 
     def action_to_composer(self) -> None:
+        if self.focused is self.composer:
+            raise SkipAction
         self._search.display, self.transcript.picked = False, None
         self.set_focus(self.composer)
 

@@ -24,10 +24,15 @@ class User:
 
     async def press(self, *keys):
         for key in keys:
-            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
+            self.burst(key)
             if len(key) > 1:
                 await self.pilot.pause(0)
         await self.pilot.pause(0)
+
+    def burst(self, *keys):
+        """All in one read, as after a stall on a slow link."""
+        for key in keys:
+            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
 
     async def type(self, text):
         await self.press(*text)

@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from codewhale.session import tour
 from codewhale.session.session import Session
 from codewhale.tui.app import WhaleApp
@@ -65,6 +67,18 @@ async def test_single_keys_act_on_the_selected_agent(home, model):
         await user.sees("Cancel kid-fork")
         await user.press("enter")
         await user.sees("✗ kid-fork")
+
+
+@pytest.mark.parametrize("back", ["enter", "escape", "ctrl+t"])
+async def test_keys_that_arrive_together_follow_the_focus_and_the_selection(home, model, back):
+    plan_a_stalling_kid(model)
+    async with on_screen(home) as user:
+        await user.submit("go")
+        await eventually(lambda: len(model.of("kid")) == 2)
+        user.burst("ctrl+t", "down", "i", back, *"fix")
+        await user.sees("stopped by the user", "›  fix")
+        user.burst("ctrl+f", *"step", "escape", *"ed")
+        await user.sees("›  fixed")
 
 
 async def test_the_mouse_selects_and_acts_and_leaves_the_keys_with_the_composer(home, model):
