@@ -20,7 +20,7 @@ def describe_call(call: ToolCall, length: int = 100) -> str:
 
 def describe_fork(record: AgentRecord) -> str:
     return (
-        f"⑂ from {record.forked_from.removeprefix('agent_')} at step {record.first_step}"
+        f"↱ from {record.forked_from.removeprefix('agent_')} at step {record.first_step}"
         if record.forked_from
         else ""
     )
