@@ -217,7 +217,7 @@ def tour() -> None:
     with _loading():
         from codewhale.tui.launch import launch
 
-    sys.exit(launch(None, None))
+    sys.exit(launch(_session_options(False, None, interactive=True), tour_first=True))
 
 
 @codewhale.command()

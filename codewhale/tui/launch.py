@@ -13,35 +13,38 @@ from codewhale.session.signals import Signals
 from codewhale.tui.app import WhaleApp
 
 
-def launch(options: Options | None, prompt: str | None) -> int:
-    """Without options, the tour."""
-    return anyio.run(_launch, options, prompt)
+def launch(options: Options, prompt: str | None = None, tour_first: bool = False) -> int:
+    return anyio.run(_launch, options, prompt, tour_first)
 
 
-async def _launch(options: Options | None, prompt: str | None) -> int:
+async def _launch(options: Options, prompt: str | None, touring: bool) -> int:
     with Signals() as signals:
-        while options:
+        while True:
             try:
-                app = await _run_session(options, signals, prompt=prompt)
+                app = await (_run_tour(signals) if touring else _run_session(options, signals, prompt))
             except NoModelError:
                 from codewhale.tui.setup import SetupApp
 
                 if not (choice := await _run_app(SetupApp(options.workspace), signals)):
                     return signals.exit_code
-                options = options if choice == "ready" else None
+                touring = choice != "ready"
                 continue
             if not app.next_session or signals.exit_code:
-                _say_goodbye(app.session)
+                if not touring:
+                    _say_goodbye(app.session)
                 return signals.exit_code or app.return_code or 0
-            folder, prompt = app.next_session[0], None
-            model = None if folder else app.session.tree.root.brief.model
-            options = replace(options, resume=folder, model=model, mode=None if folder else options.mode)
+            if not touring:
+                folder, prompt = app.next_session[0], None
+                model = None if folder else app.session.tree.root.brief.model
+                options = replace(options, resume=folder, model=model, mode=None if folder else options.mode)
+            touring = False
 
-        from codewhale.session.tour import tour_options
 
-        with tour_options() as options:
-            app = await _run_session(options, signals, is_tour=True)
-        return signals.exit_code or app.return_code or 0
+async def _run_tour(signals: Signals) -> WhaleApp:
+    from codewhale.session.tour import tour_options
+
+    with tour_options() as options:
+        return await _run_session(options, signals, is_tour=True)
 
 
 async def _run_session(

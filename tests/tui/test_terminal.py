@@ -59,6 +59,16 @@ def test_new_starts_another_session_and_no_color_is_honoured(home, model, monkey
     )
 
 
+def test_new_leaves_the_tour_for_a_real_session(home, model):
+    terminal = Terminal(home, "tour")
+    terminal.sees("Step 1")
+    terminal.type("\x15/new \r")
+    terminal.sees("Ask for a change")
+    terminal.type("for real\r")
+    terminal.sees("root is done.")
+    assert model.last().told == "for real"
+
+
 def test_agents_go_on_while_the_editor_is_open(home, model, monkeypatch):
     monkeypatch.setenv("EDITOR", "touch editing; until [ -e enough ]; do sleep 0.01; done; echo EDITED >")
     model.plan(
