@@ -158,6 +158,8 @@ class WhaleApp(ThemedApp[None]):
             yield SystemCommand(escape(one_line(f"/{each.name}")), escape(one_line(each.summary, 120)), act)
 
     async def _run_for_user(self, line: str) -> None:
+        if not line:
+            raise UsageError("Give a command after the !, as in !git status.")
         call = ToolCall(id="user", name="shell", arguments=to_json({"command": line}))
         block = self.main.chat.add(Block("tool", call=call, state="running; Esc stops it"))
         self.main.update_soon()

@@ -127,7 +127,7 @@ async def fork(app: "WhaleApp", given: str) -> str | None:
     reference, text = first_word(_agent(app, given))
     if text:
         step, rest = first_word(text)
-        at_step = step.isdecimal()
+        at_step = step.removeprefix("-").isdecimal()
         return (
             await app.session.manager.fork(
                 reference, rest if at_step else text, int(step) if at_step else None

@@ -67,6 +67,9 @@ async def test_single_keys_act_on_the_selected_agent(home, model):
         await user.sees("Cancel kid-fork")
         await user.press("enter")
         await user.sees("✗ kid-fork")
+        await user.press("escape")
+        await user.submit("/fork kid -1 otherwise")
+        await user.sees("no step -1")
 
 
 @pytest.mark.parametrize("back", ["enter", "escape", "ctrl+t"])

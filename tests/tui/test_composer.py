@@ -93,7 +93,11 @@ async def test_the_editor_edits_the_draft(home, monkeypatch):
 
 @pytest.mark.parametrize(
     ("line", "complaint"),
-    [("/folowup x", "Did you mean 'followup'"), ("/followup ghost my words", "no agent 'ghost'")],
+    [
+        ("/folowup x", "Did you mean 'followup'"),
+        ("/followup ghost my words", "no agent 'ghost'"),
+        ("!", "Give a command"),
+    ],
 )
 async def test_a_line_that_fails_is_explained_and_given_back(home, line, complaint):
     async with on_screen(home) as user:
