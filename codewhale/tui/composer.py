@@ -3,16 +3,17 @@
 import re
 from collections.abc import Awaitable, Callable
 
+import anyio
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
-from textual.message import Message
 from textual.widgets import Static, TextArea
 
 from codewhale.core.text import count, one_line, printable
 from codewhale.tui.completion import Completion
 
 LARGE_PASTE = 2000  # characters; or 15 lines
+CATCH_UP_SECONDS = 5  # a composer that has crashed never answers
 
 Completer = Callable[[str], Awaitable[list[Completion]]]  # takes the text before the cursor
 
@@ -20,15 +21,12 @@ Completer = Callable[[str], Awaitable[list[Completion]]]  # takes the text befor
 class Composer(TextArea):
     BINDINGS = [Binding("ctrl+shift+z", "redo")]
 
-    class Submitted(Message):
-        def __init__(self, text: str) -> None:
-            super().__init__()
-            self.text = text
-
-    def __init__(self, completer: Completer, popup: Static, history: list[str]) -> None:
+    def __init__(
+        self, completer: Completer, popup: Static, history: list[str], submit: Callable[[str], None]
+    ) -> None:
         super().__init__(compact=True, highlight_cursor_line=False)
         self.cursor_blink = False  # an idle screen then costs no CPU
-        self._completer, self._popup = completer, popup
+        self._completer, self._popup, self._hand_over = completer, popup, submit
         self._offers: list[Completion] = []
         self._chosen, self._offered_for = 0, ""
         self._history, self._back, self._draft = history, 0, ""
@@ -42,6 +40,13 @@ class Composer(TextArea):
         """As one edit, which can be undone."""
         self.replace(self._folded(text), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
+
+    async def catch_up(self) -> None:
+        """Waits for the keys in its queue, which a key with priority has overtaken."""
+        done = anyio.Event()
+        self.call_later(done.set)
+        with anyio.move_on_after(CATCH_UP_SECONDS):
+            await done.wait()
 
     def close_popup(self) -> bool:
         was_open = bool(self._offers)
@@ -143,7 +148,7 @@ class Composer(TextArea):
             self._back = 0
             self.clear()
             self._offer([])
-            self.post_message(self.Submitted(text))
+            self._hand_over(text)
 
     def _recall(self, step: int) -> None:
         if 0 <= self._back + step <= len(self._history):

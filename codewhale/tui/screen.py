@@ -38,16 +38,16 @@ _NEXT_MODE = {"plan": "ask", "ask": "edit"}  # never `full`: agents would act on
 
 class MainScreen(Screen[None]):
     AUTO_FOCUS = "Composer"
-    # A key with priority acts before the next one is routed. Those that move the focus need that when keys
-    # arrive together, as over a slow link.
+    # A key with priority acts before the next one is routed. Those that move the focus or the selection need
+    # that when keys arrive together, as over a slow link. They first let the composer finish the earlier keys.
     BINDINGS = [
         Binding("escape", "to_composer", priority=True),
         Binding("escape", "escape"),
         Binding("ctrl+c", "copy_or_quit", priority=True),
         Binding("shift+tab", "cycle_mode"),
         Binding("ctrl+t", "toggle_panel", priority=True),
-        Binding("alt+up", "step_agent(-1)"),
-        Binding("alt+down", "step_agent(1)"),
+        Binding("alt+up", "step_agent(-1)", priority=True),
+        Binding("alt+down", "step_agent(1)", priority=True),
         Binding("ctrl+y", "answer('once')", priority=True),
         Binding("ctrl+r", "answer('always')"),
         Binding("ctrl+n", "answer('deny')"),
@@ -71,7 +71,7 @@ class MainScreen(Screen[None]):
         self.approval_box = ApprovalBox(painter)
         self._bars = {name: Bar(id=name) for name in ("viewing", "heading", "todos", "popup", "status")}
         history = [block.text for block in self.chat.blocks if block.kind == "user"]
-        self.composer = Composer(Suggestions(whale), self._bars["popup"], history)
+        self.composer = Composer(Suggestions(whale), self._bars["popup"], history, whale.submit)
         keys = [(key, name, f"on_selected('{name}')") for key, name in ACTIONS.items()]
         actions = Bar(bars.buttons(keys[:3]) + "\n" + bars.buttons(keys[3:]), id="actions")
         self._left = Vertical(self._bars["viewing"], self.transcript, id="main")
@@ -162,9 +162,6 @@ class MainScreen(Screen[None]):
             return  # the tick of each second is enough for the panel
         self.update_soon()
 
-    def on_composer_submitted(self, event: Composer.Submitted) -> None:
-        self.whale.submit(event.text)
-
     def on_transcript_copied(self, event: Transcript.Copied) -> None:
         self.transcript.picked = None
         self.whale.do(partial(self.whale.copy, event.text))
@@ -212,12 +209,14 @@ class MainScreen(Screen[None]):
     def action_cycle_mode(self) -> None:
         self.whale.do(partial(self.session.set_mode, _NEXT_MODE.get(self.session.mode, "plan")))
 
-    def action_toggle_panel(self) -> None:
+    async def action_toggle_panel(self) -> None:
+        await self.composer.catch_up()
         self._side.display = True
         self.set_focus(self.composer if self.focused is self.panel else self.panel)
         self.update()
 
-    def action_step_agent(self, step: int) -> None:
+    async def action_step_agent(self, step: int) -> None:
+        await self.composer.catch_up()
         self.panel.action_step(step)
 
     def action_on_selected(self, command: str) -> None:
@@ -252,7 +251,8 @@ class MainScreen(Screen[None]):
         self.transcript.unfold ^= True
         self.transcript.redraw()
 
-    def action_search(self) -> None:
+    async def action_search(self) -> None:
+        await self.composer.catch_up()
         self._search.display = True
         self.set_focus(self._search)
 

@@ -84,6 +84,26 @@ async def test_keys_that_arrive_together_follow_the_focus_and_the_selection(home
         await user.sees("›  fixed")
 
 
+@pytest.mark.parametrize(
+    ("keys", "hearer"),
+    [
+        ([*"psst", "enter", "ctrl+t", "down"], "root"),
+        ([*"psst", "enter", "alt+down"], "root"),
+        (["alt+down", *"psst", "enter"], "kid"),
+    ],
+)
+async def test_a_message_among_keys_that_arrive_together_goes_to_the_agent_it_was_typed_to(
+    home, model, keys, hearer
+):
+    model.plan("root", [spawn("kid")])
+    async with on_screen(home) as user:
+        await user.submit("go")
+        await user.sees("kid is done.", "idle")
+        user.burst(*keys)
+        await eventually(lambda: any("psst" in each.told for each in model.asked))
+        assert any("psst" in each.told for each in model.of(hearer))
+
+
 async def test_the_mouse_selects_and_acts_and_leaves_the_keys_with_the_composer(home, model):
     plan_a_stalling_kid(model)
     async with on_screen(home) as user:
