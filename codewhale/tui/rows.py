@@ -28,9 +28,13 @@ class Rows(Widget, Generic[T]):
         raise NotImplementedError
 
     def redraw(self) -> None:
-        rows = self.rows_in_view()
-        for y in range(self.size.height):
-            if self._painted.get(y) != (rows[y] if y < len(rows) else None):
+        self._refresh_changed(self.rows_in_view())
+
+    def _refresh_changed(self, rows: list[T]) -> None:
+        """Textual keeps each painted line until it is refreshed, even while the widget is hidden or shorter."""
+        for y, painted in list(self._painted.items()):
+            if painted != (rows[y] if y < len(rows) else None):
+                del self._painted[y]
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def focus_on_click(self) -> bool:
@@ -38,6 +42,7 @@ class Rows(Widget, Generic[T]):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._wanted, self._base_style = self.rows_in_view(), self.rich_style
+        self._refresh_changed(self._wanted)
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
