@@ -139,24 +139,29 @@ class Relay:
 
     async def _ask(self, approval: Approval) -> None:
         record, approvals = self.session.tree.records[approval.agent_id], self.session.approvals
-        names: dict[Any, str] = {"allow_once": "Allow once", "reject_once": "Deny"}
-        names |= {"allow_always": f"Always allow {', '.join(approval.rules)}"} if approval.rules else {}
+        options = [
+            schema.PermissionOption(option_id="allow_once", name="Allow once", kind="allow_once"),
+            schema.PermissionOption(option_id="reject_once", name="Deny", kind="reject_once"),
+        ]
+        for offer in approval.offers:
+            name = f"Allow {offer.label}"
+            options.append(
+                schema.PermissionOption(option_id=f"allow_{offer.name}", name=name, kind="allow_always")
+            )
         call = schema.ToolCallUpdate(
             tool_call_id=self._call_id(record, approval.call_id),
             title=f"{record.name} asks to {approval.title}",
             content=_fenced(approval.detail, approval.syntax),
         )
-        options = [
-            schema.PermissionOption(option_id=kind, name=name, kind=kind) for kind, name in names.items()
-        ]
         await self.flush()
         with suppress(acp.RequestError, ConnectionError, CodewhaleError, ValueError):
             answer = await self._client.request_permission(
                 session_id=self.session.id, tool_call=call, options=options
             )
-            if (choice := getattr(answer.outcome, "option_id", "")) in ("allow_once", "allow_always"):
-                approvals.allow(approval, always=choice == "allow_always")
-        approvals.deny(approval)  # unless it was allowed
+            if (choice := getattr(answer.outcome, "option_id", "")).startswith("allow_"):
+                await self.session.allow(approval.id, choice.removeprefix("allow_"))
+        if approval in approvals.pending:
+            approvals.deny(approval.id)
         self._asked.discard(approval)
 
 

@@ -48,6 +48,8 @@ class AgentTool(Tool[AgentArguments]):
         self._manager, self._worker = manager, worker
 
     async def run(self, call: Call, arguments: AgentArguments) -> ToolResult:
+        given = arguments.model_dump_json(exclude_unset=True)
+        await self._worker.bench.gate.check_call(call, self.name, given, harmless=True)
         if arguments.action != "merge":  # which may have to ask first
             await call.begin()
         return call.result(

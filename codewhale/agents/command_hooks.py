@@ -11,7 +11,7 @@ from codewhale.core.run import AgentRun
 from codewhale.core.text import clip, one_line, to_json
 from codewhale.runner.hooks import InnerHook, Skip
 from codewhale.runner.leg import Leg
-from codewhale.tools.shell import run_to_end, start_command
+from codewhale.tools.launching import run_to_end, start_command
 
 BLOCK = 2
 MAX_REASON_BYTES = 4000
@@ -70,7 +70,15 @@ class CommandHooks(InnerHook):
                     team.shop.keys.redact(to_json(about | {"cwd": record.brief.workspace} | facts)).encode()
                 )
                 stdin.seek(0)
-                command = await start_command(team.shop, hook.command, team.config.root, stdin=stdin.fileno())
+                shop = team.shop
+                command = await start_command(
+                    shop.reaper,
+                    hook.command,
+                    team.config.root,
+                    shop.keys.environment(),
+                    shop.new_output(),
+                    stdin=stdin.fileno(),
+                )
             code = await run_to_end(command, hook.timeout)
             said, name = clip(command.output.text().strip(), MAX_REASON_BYTES), one_line(hook.command, 60)
             if code == BLOCK:

@@ -12,6 +12,7 @@ from codewhale.core.records import AgentRecord, Mail
 from codewhale.core.run import Entry, Rewritten
 from codewhale.runner.hooks import InnerHook
 from codewhale.runner.leg import Leg
+from codewhale.safety.rights import Rights
 from codewhale.store import journal
 from codewhale.store.journal import Row
 
@@ -26,12 +27,14 @@ class Mailbox(InnerHook):
         self,
         team: Team,
         record: AgentRecord,
+        rights: Rights,
         scribe: Scribe,
         rows: list[Row],
         wait: Callable[[], Awaitable[None]],
     ) -> None:
         """`wait` returns when there is mail, or no child is live."""
         self._team, self._record, self._scribe, self._wait = team, record, scribe, wait
+        self._rights = rights
         resumed = (record.resumed_from or record.forked_from) in team.tree.records
         self._header = messages.resume_header(team.tree, record, rows) if resumed else None
         self._news: str | None = None
@@ -94,7 +97,7 @@ class Mailbox(InnerHook):
             self._news = next(
                 (text for text in told if text.startswith(NEWS)), leg.head.system.rpartition("\n")[2]
             )
-        if (now := news(self._team.policy.mode)) != self._news:
+        if (now := news(self._rights)) != self._news:
             self._news = now
             await leg.record(UserMessage(text=now, source="system"))
 

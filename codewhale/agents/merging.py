@@ -46,13 +46,13 @@ async def merge(
     if not plan.paths:
         return f"Nothing to merge: {worktree.source} already has all the work of {record.name}."
     if gate and call:
-        if refusal := gate.refusal("edit"):
+        if refusal := gate.rights.refusal("edit"):
             raise ToolError(f"denied: {refusal}")
-        changed = [gate.resolve(str(path), writing=True) for path in plan.paths]
+        changed = [gate.rights.resolve(str(path), writing=True) for path in plan.paths]
         preview = clip(team.shop.keys.redact(plan.patch.decode(errors="replace")), MAX_PREVIEW_BYTES)
-        await gate.writing(call, changed, f"merge the work of {record.name}", preview)
+        await gate.check_write(call, changed, f"merge the work of {record.name}", preview)
         for path in changed:  # much may have changed while the user thought
-            gate.check_claims(path)
+            gate.rights.check_claims(path)
         await call.begin()
     elif holders := {
         who

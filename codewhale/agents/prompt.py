@@ -7,6 +7,8 @@ from codewhale.agents.roles import ROLES, find_role
 from codewhale.config.extensions import Extensions
 from codewhale.core.records import AgentRecord, Mode
 from codewhale.core.text import one_line
+from codewhale.safety.describing import describe_sandbox
+from codewhale.safety.rights import Rights
 
 NEWS = "[Today is "
 
@@ -36,11 +38,13 @@ MODE_MEANINGS: dict[Mode, str] = {
 }
 
 
-def news(mode: Mode) -> str:
-    return f"{NEWS}{datetime.date.today()}. The mode is {mode}: {MODE_MEANINGS[mode]}.]"
+def news(rights: Rights) -> str:
+    mode = rights.policy.mode
+    text = f"{NEWS}{datetime.date.today()}. The mode is {mode}: {MODE_MEANINGS[mode]}. {describe_sandbox(rights)}"
+    return f"{' '.join(text.split())}]"
 
 
-def system_prompt(record: AgentRecord, extensions: Extensions, mode: Mode, delegates: bool) -> str:
+def system_prompt(record: AgentRecord, extensions: Extensions, rights: Rights, delegates: bool) -> str:
     brief, sections = record.brief, [_ENGINEER]
     if delegates:
         roles = [f"- {name}: {one_line(role.description, 300)}" for name, role in extensions.roles.items()]
@@ -64,4 +68,4 @@ def system_prompt(record: AgentRecord, extensions: Extensions, mode: Mode, deleg
         place += " It is your own git worktree."
     if brief.claim:
         place += f" Write only in: {', '.join(brief.claim)}."
-    return "\n\n".join([*sections, f"{place}\n{news(mode)}"])
+    return "\n\n".join([*sections, f"{place}\n{news(rights)}"])

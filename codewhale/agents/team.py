@@ -10,7 +10,8 @@ from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
 from codewhale.providers.registry import Providers
-from codewhale.safety.gate import Policy
+from codewhale.safety.approvals import Approvals
+from codewhale.safety.rights import Policy
 from codewhale.store.journal import Journal
 from codewhale.store.sessions import SessionFolder
 from codewhale.tools.mcp import McpServers
@@ -23,6 +24,7 @@ class Team:
     providers: Providers
     extensions: Extensions
     policy: Policy
+    approvals: Approvals
     shop: Workshop
     mcp: McpServers
     folder: SessionFolder

@@ -26,7 +26,8 @@ from codewhale.runner.compaction import Compaction
 from codewhale.runner.hooks import Hook, InnerHook, Skip
 from codewhale.runner.leg import Leg
 from codewhale.runner.tool import Tool
-from codewhale.safety.gate import Gate, may_use
+from codewhale.safety.gate import Gate
+from codewhale.safety.rights import Rights, may_use
 from codewhale.store import journal
 from codewhale.store.replay import replay
 from codewhale.tools.todo import describe_todos
@@ -85,7 +86,7 @@ class Worker(InnerHook):
             team.tell_once(*team.journal.damage)
         self.run.invalid_turns = 0
         self._compaction = Compaction(self._scribe.words, self._state)
-        mailbox = Mailbox(team, record, self._scribe, rows, self._wait_for_children)
+        mailbox = Mailbox(team, record, self.bench.gate.rights, self._scribe, rows, self._wait_for_children)
         self._hooks = [
             self._scribe,
             mailbox,
@@ -118,7 +119,7 @@ class Worker(InnerHook):
             await self._compact(leg)
 
     async def before_tool(self, run: AgentRun, call: ToolCall) -> Skip | None:
-        refusal = self.bench.gate.refusal(call.name)
+        refusal = self.bench.gate.rights.refusal(call.name)
         return Skip(refusal) if refusal else None
 
     @asynccontextmanager
@@ -147,7 +148,7 @@ class Worker(InnerHook):
     async def stop_jobs(self) -> None:
         async with anyio.create_task_group() as group:
             for job in self.bench.jobs.values():
-                group.start_soon(job.stop)
+                group.start_soon(job.command.stop)
 
     async def _take_slot(self) -> None:
         if not self.record.is_root:
@@ -191,7 +192,7 @@ class Worker(InnerHook):
         team, record = self.team, self.record
         if late := await team.mcp.settled():
             team.tell_once(f"Still connecting: {', '.join(late)}. /reload offers the root their tools later.")
-        brief, deny = record.brief, team.policy.rules.deny
+        brief, deny = record.brief, team.policy.permissions.deny
         specs = [
             spec
             for spec in (*(tool.spec for tool in tools), *team.mcp.specs(brief.posture.read_only))
@@ -200,7 +201,7 @@ class Worker(InnerHook):
             and (spec.name != "agent" or brief.depth < team.config.settings.agents.max_depth)
         ]
         system = system_prompt(
-            record, team.extensions, team.policy.mode, any(spec.name == "agent" for spec in specs)
+            record, team.extensions, self.bench.gate.rights, any(spec.name == "agent" for spec in specs)
         )
         digest, statement = journal.add_setup(
             setup := Setup(system=team.shop.keys.redact(system), tools=tuple(specs))
@@ -223,18 +224,18 @@ class Worker(InnerHook):
             others = (each for each in team.tree.records.values() if each.live and each is not record)
             return any(each.brief.worktree == brief.worktree for each in others)
 
-        return Gate(
+        rights = Rights(
             team.policy,
             workspace=Path(brief.workspace),
             root=checkout_of(team, brief),
             area=Path(brief.worktree.path) if brief.worktree else team.config.folder,
-            agent_id=record.id,
             own_posture=brief.posture,
             allowed_tools=brief.allowed_tools,
             claim=tuple(map(Path, brief.claim)),
             others_claims=partial(others_claims, team, record.lineage),
             has_company=has_company,
         )
+        return Gate(rights, team.approvals, record.id)
 
 
 class _Rebound(Exception):

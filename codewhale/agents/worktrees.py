@@ -8,10 +8,13 @@ import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from codewhale.config.paths import trusted_search_path
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Worktree
+from codewhale.safety.git_folders import main_checkout
 
 _IDENTITY = {
     f"GIT_{who}_{what}": value
@@ -19,7 +22,17 @@ _IDENTITY = {
     for what, value in (("NAME", "codewhale"), ("EMAIL", "codewhale@localhost"))
 }
 _PLAIN_DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-color")
-_NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=", "-c", "commit.gpgSign=false")
+_NO_PROGRAMS = (
+    "-c",
+    "core.hooksPath=/dev/null",
+    "-c",
+    "core.fsmonitor=",
+    "-c",
+    "commit.gpgSign=false",
+    "-c",
+    "submodule.recurse=false",
+)
+_DRIVERS = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver)$"
 _ADDING = threading.Lock()  # `git worktree add` trips over another's half-written record
 
 
@@ -42,6 +55,44 @@ class Checkout:
     def run(
         self, *arguments: str, stdin: bytes = b"", **variables: str
     ) -> subprocess.CompletedProcess[bytes]:
+        return self._run(*arguments, stdin=stdin, **self._without_untrusted_drivers, **variables)
+
+    @cached_property
+    def _without_untrusted_drivers(self) -> dict[str, str]:
+        """Variables that switch off the filters and merge drivers which a sandboxed command could have changed.
+
+        Those are the ones that a file of the checkout defines, and the ones that run a file of the checkout.
+        """
+        checkouts = [self.folder, main_checkout(self.folder)]
+
+        def in_checkout(name: str) -> bool:
+            paths = [(folder, Path(os.path.realpath(folder / name))) for folder in checkouts]
+            return any(
+                os.path.isfile(path)
+                and path.is_relative_to(folder)
+                and ".git" not in path.relative_to(folder).parts
+                for folder, path in paths
+            )
+
+        listed = os.fsdecode(
+            self._run("config", "--show-origin", "-z", "--get-regexp", _DRIVERS).stdout
+        ).split("\0")
+        settings = {}
+        for origin, setting in zip(listed[::2], listed[1::2], strict=False):
+            key, _, command = setting.partition("\n")
+            if any(map(in_checkout, [origin.removeprefix("file:"), *re.findall(r"[^\s'\";&|=]+", command)])):
+                # With an empty command a filter is skipped, and a merge driver that fails reports a conflict.
+                settings[key] = "false" if key.startswith("merge.") else ""
+                settings[f"{key.rpartition('.')[0]}.required"] = "false"
+        variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (key, value) in enumerate(settings.items()):
+            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return variables
+
+    def _run(
+        self, *arguments: str, stdin: bytes = b"", **variables: str
+    ) -> subprocess.CompletedProcess[bytes]:
+        variables["PATH"] = trusted_search_path(main_checkout(self.folder))
         try:
             return subprocess.run(
                 ["git", *_NO_PROGRAMS, *arguments],
@@ -68,7 +119,21 @@ class Checkout:
             index = os.path.join(scratch, "index")
             with suppress(FileNotFoundError):
                 shutil.copy2(self.folder / self.git("rev-parse", "--git-path", "index"), index)
-            self.git("add", "--all", GIT_INDEX_FILE=index)
+            # `add` would run `git status` in each submodule, under a config that a sandboxed command can replace.
+            entries = self.output("ls-files", "--stage", "-z", stdin=b"", GIT_INDEX_FILE=index).split(b"\0")
+            nested = [entry.partition(b"\t")[2] for entry in entries if entry.startswith(b"160000 ")]
+            left_out = [name for name in nested if os.path.lexists(self.folder / os.fsdecode(name) / ".git")]
+            pathspecs = b"\0".join([b".", *(b":(exclude,literal)" + name for name in left_out)])
+            self.output(
+                "add",
+                "--all",
+                "--pathspec-from-file=-",
+                "--pathspec-file-nul",
+                stdin=pathspecs,
+                GIT_INDEX_FILE=index,
+            )
+            if left_out:
+                self.run("update-index", "-z", "--stdin", stdin=b"\0".join(left_out), GIT_INDEX_FILE=index)
             return self.git("write-tree", GIT_INDEX_FILE=index)
 
     def merged(self, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
@@ -106,7 +171,7 @@ class Worktrees:
         worktree = Worktree(
             path=str(path), branch=branch, base=own.git("rev-parse", "HEAD"), source=str(source)
         )
-        return worktree, bool(parent.git("status", "--porcelain"))
+        return worktree, bool(parent.git("status", "--porcelain", "--ignore-submodules=dirty"))
 
     def restore(self, worktree: Worktree) -> None:
         try:

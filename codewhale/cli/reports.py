@@ -72,8 +72,9 @@ def sessions(as_json: bool) -> None:
 
 
 def prune_sessions(days: float, force: bool) -> None:
-    from codewhale.session.pruning import prune
+    from codewhale.session.pruning import prune, prune_caches
 
+    prune_caches(Path.cwd(), time.time() - days * 86400)
     old = [each for each in summaries(Path.cwd()) if each.folder.used_at < time.time() - days * 86400]
     for each in old:
         why = prune(each, even_resumable=force)

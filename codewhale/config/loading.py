@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -17,9 +17,11 @@ from codewhale.config.settings import Settings
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 
+GrantKind = Literal["allow", "allow_hosts"]
+
 _LIMITS = ("agents", "budget")
 _HARMLESS = ("model", "effort", "theme", "bell", "role_models")
-_ADDED_UP = ("allow", "deny", "hooks", "writable")
+_ADDED_UP = ("allow", "ask", "deny", "hooks", "writable", "readable", "allow_hosts")
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,17 @@ class Config:
     def trust(self) -> None:
         set_toml(_grants_file(self.root), ["trusted"], _digest(self.untrusted))
 
-    def save_allow_rules(self, rules: list[str]) -> None:
-        saved = read_toml(_grants_file(self.root)).get("allow", [])
-        set_toml(_grants_file(self.root), ["allow"], list(dict.fromkeys([*saved, *rules])))
+    def saved_grants(self) -> dict[GrantKind, list[str]]:
+        """What the user has allowed for good in this project."""
+        path = _grants_file(self.root)
+        saved = read_toml(path)
+        rules, hosts = saved.get("allow", []), saved.get("allow_hosts", [])
+        if rules or hosts:
+            _checked({"permissions": {"allow": rules}, "sandbox": {"allow_hosts": hosts}}, path)
+        return {"allow": rules, "allow_hosts": hosts}
+
+    def save_grants(self, kind: GrantKind, texts: list[str]) -> None:
+        set_toml(_grants_file(self.root), [kind], list(dict.fromkeys(texts)))
 
 
 def load_config(folder: Path) -> Config:
@@ -63,8 +73,6 @@ def load_config(folder: Path) -> Config:
     if grants.get("trusted") == _digest(untrusted):
         layers += [(mcp_file, servers), (project_file, privileged)]
         untrusted = {}
-    if "allow" in grants:
-        layers.append((grants_file, _checked({"permissions": {"allow": grants["allow"]}}, grants_file)))
 
     merged: Json = {}
     for _, layer in layers:
@@ -127,7 +135,7 @@ def _split(project: Json, user: Json) -> tuple[Json, Json]:
                 (harmless if lower else privileged).setdefault(key, {})[name] = limit
         elif key == "permissions":
             for name, rules in value.items():
-                (harmless if name == "deny" else privileged).setdefault(key, {})[name] = rules
+                (harmless if name in ("ask", "deny") else privileged).setdefault(key, {})[name] = rules
         elif key == "model" and value.partition("/")[0] in project.get("providers", {}):
             privileged[key] = value
         else:

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import shutil
+import stat
 import tempfile
 from pathlib import Path
 
@@ -43,6 +45,33 @@ def private_folder(path: Path) -> Path:
         private_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def remove_tree(path: Path) -> None:
+    """`rm -r`, also of folders that a command has made read-only, as Go does with its cache."""
+    for folder, subfolders, _ in os.walk(path):
+        for subfolder in (os.path.join(folder, name) for name in subfolders):
+            if not os.path.islink(subfolder) and not os.access(subfolder, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(subfolder, stat.S_IRWXU)
+    if path.exists():
+        shutil.rmtree(path)
+
+
+def trusted_search_path(checkout: Path | str) -> str:
+    """PATH without the folders in which a sandboxed command could leave a program, such as an active venv's."""
+    inside = os.path.join(checkout, "")
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    trusted = [
+        name
+        for name in folders
+        if os.path.isabs(name) and not f"{os.path.realpath(name)}/".startswith(inside)
+    ]
+    return os.pathsep.join(trusted) or os.defpath
+
+
+def find_program(name: str, checkout: Path | str) -> str | None:
+    """A program that we run outside the sandbox."""
+    return shutil.which(name, path=trusted_search_path(checkout))
 
 
 def write_private(path: Path, text: str) -> None:

@@ -46,6 +46,23 @@ def _valid_rule(rule: str) -> str:
     return rule
 
 
+def parse_host(text: str) -> tuple[str, int | None]:
+    """The host and the port of `example.com`, `*.example.com:8443` or `[::1]:5432`."""
+    match = re.fullmatch(
+        r"(?:([a-z0-9*_.-]{1,253}?)\.?|\[([0-9a-f:.]+)])(?::(\d{1,5}))?", text.strip().lower()
+    )
+    if not match or (match[3] and not 0 < int(match[3]) < 65536):
+        raise ValueError(
+            f"{text!r} is not a host; write it as in example.com, *.example.com or localhost:5432"
+        )
+    return match[1] or match[2], int(match[3]) if match[3] else None
+
+
+def _valid_host(text: str) -> str:
+    parse_host(text)
+    return text
+
+
 def valid_url(url: str) -> str:
     parts = urlsplit(url := url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -55,6 +72,7 @@ def valid_url(url: str) -> str:
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Rule = Annotated[str, AfterValidator(_valid_rule)]
+Host = Annotated[str, AfterValidator(_valid_host)]
 Url = Annotated[str, AfterValidator(valid_url)]
 Positive = Annotated[int, Field(gt=0)]
 Amount = Annotated[float, Field(gt=0)]
@@ -115,12 +133,15 @@ class Retry(Section):
 
 class Permissions(Section):
     allow: list[Rule] = []
+    ask: list[Rule] = []
     deny: list[Rule] = []
 
 
 class SandboxSettings(Section):
     network: bool = False
     writable: list[str] = []
+    readable: list[str] = []
+    allow_hosts: list[Host] = []
 
 
 class McpServer(Section):

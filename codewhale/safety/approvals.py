@@ -1,67 +1,107 @@
-"""One queue of questions for the user, from every agent in the tree."""
+"""One queue of requests for the user, from every agent in the tree."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 import anyio
 
-from codewhale.core.errors import ToolError
+from codewhale.config.loading import GrantKind
+from codewhale.core.errors import ToolError, UsageError
+
+OfferName = Literal["always", "prefix", "session"]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class Offer:
+    """A way to allow a request so that its like does not ask again. All but `session` last for good."""
+
+    name: OfferName
+    texts: tuple[str, ...]  # the rules or hosts that it grants
+    kind: GrantKind = "allow"
+
+    @property
+    def label(self) -> str:
+        return f"{'this session' if self.name == 'session' else 'always'}: {describe_grants(self.texts)}"
+
+
+def describe_grants(texts: tuple[str, ...]) -> str:
+    return ", ".join("edit (any file in the checkout)" if text == "edit" else text for text in texts)
+
+
+@dataclass(frozen=True)
 class Approval:
     agent_id: str
     call_id: str
     title: str  # what is asked for, such as "edit src/dates.py"
     detail: str = ""
     syntax: Literal["diff", "bash", "text"] = "text"
-    rules: list[str] = field(default_factory=list)  # what "always" saves; without any it is not offered
+    offers: tuple[Offer, ...] = ()
+    id: str = field(default_factory=lambda: os.urandom(3).hex())
+
+    def offer(self, name: str) -> Offer:
+        for offer in self.offers:
+            if offer.name == name:
+                return offer
+        choices = ", ".join(["once", *(offer.name for offer in self.offers)])
+        raise UsageError(f"This request cannot be allowed with {name!r}. The choices are: {choices}.")
+
+
+@dataclass
+class _Waiting:
+    approval: Approval
     refusal: str | None = None
     answered: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Approvals:
     def __init__(
-        self,
-        interactive: bool = False,
-        on_change: Callable[[Approval], None] = lambda _: None,
-        remember: Callable[[list[str]], None] = lambda _: None,
+        self, interactive: bool = False, on_change: Callable[[Approval], None] = lambda _: None
     ) -> None:
-        self.pending: list[Approval] = []
-        self._interactive, self._on_change, self._remember = interactive, on_change, remember
+        self._interactive, self._on_change = interactive, on_change
+        self._waiting: dict[str, _Waiting] = {}
 
-    async def ask(self, approval: Approval) -> None:
-        """Returns if the user allows it."""
+    @property
+    def pending(self) -> list[Approval]:
+        """The oldest first."""
+        return [waiting.approval for waiting in self._waiting.values()]
+
+    async def ask(self, approval: Approval, remedy: str) -> None:
+        """Returns if the user allows it. `remedy` says what would allow it where nobody can be asked."""
         if not self._interactive:
-            rules = f", or the allow rule {', '.join(approval.rules)}" if approval.rules else ""
             raise ToolError(
-                f"denied: to {approval.title} needs approval, and nobody can be asked in this run. "
-                f"It takes a wider --mode{rules}."
+                f"denied: to {approval.title} needs approval, and nobody can be asked in this run. {remedy}"
             )
-        self.pending.append(approval)
+        waiting = self._waiting[approval.id] = _Waiting(approval)
         self._on_change(approval)
         try:
-            await approval.answered.wait()
+            await waiting.answered.wait()
         finally:
             self._close(approval)
-        if approval.refusal is not None:
-            raise ToolError(f"denied by the user{': ' if approval.refusal else '.'}{approval.refusal}")
+        if waiting.refusal is not None:
+            raise ToolError(
+                f"denied by the user: {waiting.refusal}" if waiting.refusal else "denied by the user."
+            )
 
-    def allow(self, approval: Approval, always: bool = False) -> None:
-        if always and approval.rules:
-            self._remember(approval.rules)
-            for other in [each for each in self.pending if each.rules == approval.rules]:
+    def find(self, approval_id: str) -> Approval:
+        if approval_id not in self._waiting:
+            raise UsageError(f"The request {approval_id} no longer waits, so nothing was answered.")
+        return self._waiting[approval_id].approval
+
+    def allow(self, approval_id: str, granted: Offer | None = None) -> None:
+        """With an offer that has been granted, the other requests that it covers are allowed too."""
+        self._close(self.find(approval_id))
+        for other in self.pending:
+            if granted and any(set(offer.texts) <= set(granted.texts) for offer in other.offers):
                 self._close(other)
+
+    def deny(self, approval_id: str, reason: str = "") -> None:
+        approval = self.find(approval_id)
+        self._waiting[approval_id].refusal = reason
         self._close(approval)
 
-    def deny(self, approval: Approval, reason: str = "") -> None:
-        if approval in self.pending:
-            approval.refusal = reason
-            self._close(approval)
-
     def _close(self, approval: Approval) -> None:
-        if approval in self.pending:
-            self.pending.remove(approval)
-            approval.answered.set()
+        if waiting := self._waiting.pop(approval.id, None):
+            waiting.answered.set()
             self._on_change(approval)

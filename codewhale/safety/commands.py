@@ -19,7 +19,7 @@ MAX_NESTING = 5
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\[^\n]|\$(?=[" |]))*+"|\\[^\n]""")
 _WORD = re.compile(rf"""(?:[^\s\x00-\x1f'"\\$`;&|<>()]|\$(?![^ \t\n])|{_QUOTED.pattern})++""")
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"[ \t]+(?:\\\n)?|#[^\n]*"
     r"|(?:(?:\d?>>?|&>|<)[ \t]*/dev/null|\d?>&[12])(?![^ \t\n;&|)])"
     rf"|(?P<joiner>[\n;&|()])|(?P<word>{_WORD.pattern})"
@@ -84,7 +84,7 @@ def parse(command: str) -> Parsed:
         if node.type in ("heredoc_body", "raw_string", "string_content"):
             code[node.start_byte : node.end_byte] = b"_" * (node.end_byte - node.start_byte)
         nodes += reversed(node.named_children)
-    strict = _strict_parts(command)
+    strict = strict_parts(command)
     if strict is None:
         parsed.opaque |= bool(_AMBIGUOUS.search(code.decode(errors="replace")))
     elif strict != parsed.parts:
@@ -114,7 +114,7 @@ def disguises(parsed: Parsed, depth: int = 0) -> Parsed:
             name, rest = os.path.basename(words[place]), words[place + 1 :]
             found.parts += [words[place:], [name, *rest]]
             if name == "git":
-                found.parts.append([name, *_after_git_options(rest)])
+                found.parts.append([name, *after_git_options(rest)])
             if place == 0 and name in _SHELLS and all(re.fullmatch(r"-[a-z]*", each) for each in rest):
                 found.opaque = True  # its script comes from a pipe or a here-document
             scripts = _scripts(name, rest) if not evaluated else ()
@@ -135,18 +135,18 @@ def _scripts(name: str, arguments: list[str]) -> Iterator[str]:
         yield from [each for each in after if not re.fullmatch(r"-.*|[\d.]+", each)][:1]
 
 
-def _after_git_options(arguments: list[str]) -> list[str]:
+def after_git_options(arguments: list[str]) -> list[str]:
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):
         at += 2 if arguments[at] in ("-C", "-c", "--git-dir", "--work-tree") else 1
     return arguments[at:]
 
 
-def _strict_parts(command: str) -> list[list[str]] | None:
+def strict_parts(command: str) -> list[list[str]] | None:
     parts: list[list[str]] = [[]]
     at = 0
     while at < len(command):
-        if not (token := _TOKEN.match(command, at)):
+        if not (token := TOKEN.match(command, at)):
             return None
         if token["word"]:
             parts[-1].append(_word(token["word"]))

@@ -28,7 +28,22 @@ _GIT_LISTINGS = {
     "tag": {"-l", "--list"},
     "remote": {"-v"},
 }
-_GIT_TREE_WIDE = {"checkout", "clean", "pull", "rebase", "reset", "restore", "stash", "switch"}
+# The arguments with which a reader follows links, or takes the names of files from somewhere else.
+_REACHES_FURTHER = {
+    "diff": r"-[^-]*r.*|--(r|fr|to).*",
+    "du": r"-[^-]*L.*|--(de|fi).*",
+    "file": r"-[^-]*f.*|--f.*",
+    "find": r"-(L|follow|files0-from)",
+    "git": r"--no-index",
+    "jq": r".*\b(import|include)\b.*|-[^-]*[fL].*|--(fr|l).*",
+    "ls": r"-[^-]*L.*|--de.*",
+    "rg": r"-[^-]*L.*|--fo.*",
+    "sort": r"--fi.*",
+    "tree": r"-[^-]*l.*",
+    "wc": r"--f.*",
+    **dict.fromkeys(("grep", "egrep", "fgrep"), r"-[^-]*R.*|--der.*"),
+    **dict.fromkeys(("md5sum", "sha1sum", "sha256sum"), r"-[^-]*c.*|--c.*"),
+}
 
 
 def is_read_only(words: list[str]) -> bool:
@@ -52,6 +67,7 @@ def _git_reads(arguments: list[str]) -> bool:
     return verb in _GIT_READERS and not any(re.fullmatch(_GIT_UNSAFE, each, re.DOTALL) for each in rest)
 
 
-def sweeps_the_tree(words: list[str]) -> bool:
-    """Whether it is a git command that can take away other agents' uncommitted work."""
-    return words[:1] == ["git"] and not _GIT_TREE_WIDE.isdisjoint(words[1:6]) and not is_read_only(words)
+def reads_only_what_it_names(words: list[str]) -> bool:
+    """Whether a reader's arguments tell all that it reads. Where they do not, only a sandbox can hold it."""
+    further = _REACHES_FURTHER.get(words[0])
+    return not further or not any(re.fullmatch(further, word, re.DOTALL) for word in words[1:])

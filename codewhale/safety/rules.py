@@ -1,4 +1,4 @@
-"""Allow and deny rules. Deny wins, and casts the wider net."""
+"""Allow, ask and deny rules. Deny wins over ask, and ask over allow. Both cast a wider net than allow."""
 
 import glob
 import os
@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from codewhale.config.settings import Permissions, parse_rule
+from codewhale.config.settings import parse_rule
 from codewhale.safety.commands import Wildcard, spelled
 from codewhale.safety.patterns import alternatives, compiled
 
@@ -19,12 +19,9 @@ WRITERS = ("write", "edit")
 
 
 class RuleSet:
-    def __init__(self, rules: Iterable[str], denies: bool = False) -> None:
+    def __init__(self, rules: Iterable[str], restricts: bool = False) -> None:
         self._rules = {rule: parse_rule(rule) for rule in rules}
-        self._denies = denies
-
-    def add(self, rule: str) -> None:
-        self._rules[rule] = parse_rule(rule)
+        self._restricts = restricts
 
     def for_tool(self, tool: str) -> str | None:
         """The rule that covers every call of this tool. `mcp__docs` covers all of that server's."""
@@ -41,7 +38,7 @@ class RuleSet:
 
     def path_test(self, tools: tuple[str, ...], root: Path) -> Callable[[str], str | None]:
         """From a path to the rule that covers it. Patterns are as in .gitignore, from `root`, or absolute."""
-        fold = str.lower if self._denies else str  # macOS opens .ENV as .env
+        fold = str.lower if self._restricts else str  # macOS opens .ENV as .env
         patterns = [(rule, os.path.expanduser(pattern)) for rule, pattern in self.patterns(*tools)]
         tests = [(rule, each.startswith("/"), _path_pattern(fold(each)).match) for rule, each in patterns]
         prefix = os.path.join(root, "")
@@ -50,15 +47,17 @@ class RuleSet:
             inside = path.startswith(prefix)
             for rule, absolute, matches in tests:
                 start = len(prefix) if inside and not absolute else 1
-                if (inside or absolute or self._denies) and matches(fold(path[start:])):
+                if (inside or absolute or self._restricts) and matches(fold(path[start:])):
                     return rule
             return None
 
         return covers
 
     def for_words(self, words: list[str]) -> str | None:
-        lines = [spelled(words), *[" ".join(words)] * self._denies]
-        literal = self._denies or not any(isinstance(word, Wildcard) for word in words)
+        lines = [spelled(words)]
+        if self._restricts:
+            lines.append(" ".join(words))
+        literal = self._restricts or not any(isinstance(word, Wildcard) for word in words)
         for rule, pattern in self.patterns("shell"):
             pattern = re.sub(r":\*$", " *", pattern)  # as Claude Code writes it
             forms = (pattern, pattern.removesuffix(" *"))
@@ -72,12 +71,12 @@ class RuleSet:
         """A `*` in the host never reaches into the path."""
         parts, host = urlsplit(url), host.rstrip(".")
         origin = f"{parts.scheme}://{host}{f':{parts.port}' if parts.port else ''}"
-        path = re.sub("/+", "/", unquote(parts.path)).removeprefix("/") + f"?{parts.query}" * bool(
-            parts.query
-        )
+        path = re.sub("/+", "/", unquote(parts.path)).removeprefix("/")
+        if parts.query:
+            path += f"?{parts.query}"
         for rule, pattern in self.patterns("fetch"):
             if whole := re.fullmatch(r"(.*?://[^/]*)(?:/(.*))?", pattern):
-                stays_below = self._denies or ".." not in path.split("/")
+                stays_below = self._restricts or ".." not in path.split("/")
                 if (
                     fnmatchcase(origin, whole[1].lower())
                     and fnmatchcase(path, whole[2] or "*")
@@ -87,12 +86,6 @@ class RuleSet:
             elif any(fnmatchcase(each, pattern.lower()) for each in (host, origin.partition("://")[2])):
                 return rule
         return None
-
-
-class Rules:
-    def __init__(self, permissions: Permissions) -> None:
-        self.allow = RuleSet(permissions.allow)
-        self.deny = RuleSet(permissions.deny, denies=True)
 
 
 def rule_for_words(words: list[str]) -> str:

@@ -9,7 +9,7 @@ from codewhale.core.records import AgentRecord
 from codewhale.core.text import count, fenced
 from codewhale.session.describe import describe_call, describe_tree
 from codewhale.session.session import Session
-from codewhale.tools.shell import MAX_TIMEOUT, bounded, run_to_end, start_command
+from codewhale.tools.launching import MAX_TIMEOUT, bounded, run_to_end, start_command
 
 INIT_PROMPT = (
     "Study this repository and write AGENTS.md at its root, or improve the one that is there. In at most 60 lines, "
@@ -23,7 +23,10 @@ async def run_for_user(
     session: Session, record: AgentRecord, line: str, on_output: Callable[[str], None]
 ) -> tuple[str, bool]:
     """The user's own command needs no approval. The agent reads of it when it next runs."""
-    command = await start_command(session.team.shop, line, Path(record.brief.workspace))
+    shop = session.team.shop
+    command = await start_command(
+        shop.reaper, line, Path(record.brief.workspace), shop.keys.environment(), shop.new_output()
+    )
     command.on_output = on_output
     code = await run_to_end(command, MAX_TIMEOUT)
     text = "\n".join(

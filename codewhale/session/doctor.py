@@ -3,20 +3,29 @@
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from codewhale.config.extensions import load_extensions
 from codewhale.config.loading import Config, flatten, load_config
-from codewhale.config.paths import config_file, data_folder
+from codewhale.config.paths import config_file, data_folder, repository_root
+from codewhale.config.settings import SandboxSettings
 from codewhale.core.errors import CodewhaleError, StoreError
 from codewhale.core.text import count, short_number
 from codewhale.providers.registry import Providers
-from codewhale.safety import sandbox
+from codewhale.safety.sandbox.sandbox import Sandbox
 from codewhale.session.saved import look_at
 from codewhale.session.session import NoModelError
 from codewhale.store.sessions import sessions_of
+
+_WEAKER = {
+    "landlock": "commands have $TMPDIR but no /tmp, cold caches, and no port to listen on. Unix sockets, UDP and "
+    "the project's settings stay open in edit mode, and changes to git's hooks and config are undone only afterwards. "
+    "With path rules or others' claims, commands ask. bubblewrap has none of these limits.",
+    "sandbox-exec": "commands have $TMPDIR but no /tmp, cold caches, and no port to listen on.",
+}
 
 
 @dataclass(frozen=True)
@@ -35,8 +44,7 @@ async def examine(workspace: Path, model: str | None) -> AsyncIterator[Finding]:
         yield await _provider(providers, model or config.settings.model)
     except CodewhaleError as error:
         yield Finding("settings", str(error), "problem")
-    kind = sandbox.available()
-    yield Finding("sandbox", kind or "none, so edit mode asks before each command", "ok" if kind else "note")
+    yield await _sandbox(repository_root(workspace))
     for program, without in (("git", "no worktrees"), ("rg", "search is slower")):
         if shutil.which(program):
             yield Finding(program, subprocess.check_output([program, "--version"], text=True).splitlines()[0])
@@ -54,10 +62,32 @@ def _settings(config: Config, providers: Providers) -> list[Finding]:
                 "(not shown)" if ".env." in key or ".headers." in key else providers.keys.redact(repr(value))
             )
             findings.append(Finding("settings", f"{key} = {shown}  ({config.sources.get(key, 'default')})"))
+    for kind, texts in config.saved_grants().items():
+        findings += [Finding("settings", f"{kind}: {text}  (granted by you)") for text in texts]
     notes = [config.trust_notice, *load_extensions(config.root, config.folder).problems]
     findings += [Finding("settings", note, "note") for note in notes if note]
     present = [f"{env} ({name})" for name in providers.names if (env := providers.key_env(name))]
     return [*findings, Finding("keys", ", ".join(present) or "none found", "ok" if present else "note")]
+
+
+async def _sandbox(root: Path) -> Finding:
+    with closing(Sandbox(SandboxSettings(), root)) as sandbox:
+        if not sandbox.backend:
+            return Finding(
+                "sandbox",
+                "none, so edit mode asks before each command, and plan mode runs only known readers",
+                "note",
+            )
+        if sandbox.kind != "bubblewrap":
+            text = f"{sandbox.kind}: {_WEAKER[sandbox.backend.kind]}"
+            if not sandbox.backend.holds_any_reader:
+                text += " Without libseccomp, plan mode runs only known readers."
+            return Finding("sandbox", text, "note")
+        if not (loopback := await sandbox.loopback(root)):
+            text = f"bubblewrap, but commands reach neither one another nor any host, since {sandbox.loopback_problem}"
+            return Finding("sandbox", text, "note")
+        warm = ", ".join(real for real, _ in loopback.namespaces.overlays.values())
+        return Finding("sandbox", f"bubblewrap, with a loopback and a proxy. Warm caches: {warm or 'none'}")
 
 
 async def _provider(providers: Providers, model: str | None) -> Finding:

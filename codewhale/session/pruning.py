@@ -1,11 +1,18 @@
 """Deleting old sessions without losing work."""
 
 import os
+from pathlib import Path
 
 from codewhale.agents.worktrees import Worktrees
+from codewhale.config.paths import repository_root
 from codewhale.core.text import count
+from codewhale.safety.sandbox import caches
 from codewhale.session.saved import Summary, look_at
 from codewhale.store.ownership import Ownership
+
+
+def prune_caches(workspace: Path, unused_since: float) -> None:
+    caches.remove_unused(repository_root(workspace), unused_since)
 
 
 def prune(summary: Summary, even_resumable: bool) -> str | None:

@@ -23,8 +23,10 @@ from codewhale.core.text import first_word, nearest
 from codewhale.providers.model import Model
 from codewhale.providers.registry import Providers
 from codewhale.safety.approvals import Approvals
-from codewhale.safety.gate import Policy
-from codewhale.safety.rules import Rules
+from codewhale.safety.permissions import Permissions
+from codewhale.safety.rights import Policy
+from codewhale.safety.sandbox.sandbox import Sandbox
+from codewhale.session import granting
 from codewhale.session.saved import load_tree, new_root
 from codewhale.store import journal
 from codewhale.store.journal import Journal
@@ -63,7 +65,7 @@ class Session:
     def __init__(self, team: Team, manager: SubAgentManager, tasks: TaskGroup, ownership: Ownership) -> None:
         self.team, self.manager, self.tree, self.id = team, manager, team.tree, team.folder.id
         self.tasks = tasks  # they end with the session
-        self.approvals = team.policy.approvals
+        self.approvals = team.approvals
         self.stop_reason = "its process was closed"
         self._ownership = ownership
 
@@ -139,6 +141,11 @@ class Session:
         self.team.changed(self.tree.root)
         await self.team.journal.commit(journal.set_meta("mode", mode), keep=True)
 
+    async def allow(self, approval_id: str, how: str = "once") -> str | None:
+        return await granting.allow(
+            self.approvals, self.team.policy.permissions, self.team.journal, approval_id, how
+        )
+
     async def rebrief_root(self, **changes: Any) -> None:
         """Its model, its effort, or with `setup=None` today's instructions and tools. From its next request."""
         root = self.tree.root
@@ -196,6 +203,7 @@ async def _wire(options: Options, stack: ExitStack) -> tuple[Team, Ownership, st
         root.brief = root.brief.model_copy(update={"effort": settings.effort})
         await store.commit(journal.add_agent(root), journal.set_meta("mode", settings.mode))
     team = _team(options, config, providers, folder, store)
+    stack.callback(team.policy.sandbox.close)
     stack.callback(team.shop.reaper.close)
     if not owner and not options.children_only:
         root = team.tree.root
@@ -208,19 +216,16 @@ async def _wire(options: Options, stack: ExitStack) -> tuple[Team, Ownership, st
 def _team(
     options: Options, config: Config, providers: Providers, folder: SessionFolder, store: Journal
 ) -> Team:
-    settings, rules, listeners = config.settings, Rules(config.settings.permissions), list[Listener]()
-
-    def remember(allowed: list[str]) -> None:
-        config.save_allow_rules(allowed)
-        for rule in allowed:
-            rules.allow.add(rule)
-
+    settings, listeners = config.settings, list[Listener]()
     approvals = Approvals(
-        options.interactive, lambda each: team.emit(each.agent_id, ApprovalsChanged()), remember
+        options.interactive, lambda approval: team.emit(approval.agent_id, ApprovalsChanged())
     )
     saved_mode = store.meta("mode")
     mode = options.mode or (saved_mode if saved_mode in MODES else settings.mode)
-    policy = Policy(mode, rules, approvals, settings.sandbox, [folder.output, folder.worktrees])
+    sandbox = Sandbox(settings.sandbox, config.root, folder.tmp, lambda text: team.tell(text))
+    policy = Policy(
+        mode, Permissions(config, store.meta("grants", [])), sandbox, [folder.output, folder.worktrees]
+    )
     shop, tree = Workshop(providers.keys, folder.output), load_tree(store, settings.model or "")
     servers = [
         Server(name, server, shop, config.root, lambda text: team.tell(text))
@@ -231,6 +236,7 @@ def _team(
         providers,
         load_extensions(config.root, config.folder),
         policy,
+        approvals,
         shop,
         McpServers(servers, MCP_PATIENCE if options.interactive else None),
         folder,

@@ -1,14 +1,13 @@
 """A session is a folder with a database of its own, so that no session can disturb another."""
 
 import os
-import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codewhale.config.paths import data_folder, private_folder, project_data
+from codewhale.config.paths import data_folder, private_folder, project_data, remove_tree
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.store.database import DamagedError, failure, open_database
 from codewhale.store.journal import Journal, set_meta
@@ -45,6 +44,11 @@ class SessionFolder:
     def output(self) -> Path:
         """Text too long for a message, which agents may read."""
         return self.path / "output"
+
+    @property
+    def tmp(self) -> Path:
+        """What sandboxed commands see as /tmp."""
+        return self.path / "tmp"
 
     @property
     def worktrees(self) -> Path:
@@ -94,7 +98,7 @@ class SessionFolder:
         return journal
 
     def delete(self) -> None:
-        shutil.rmtree(self.path)
+        remove_tree(self.path)
 
     def _set_aside(self) -> str:
         if Ownership(self.path).owner():

@@ -26,7 +26,7 @@ class Fetch(BenchTool[FetchArguments]):
         for _ in range(MAX_REDIRECTS + 1):
             if url.scheme not in ("http", "https") or not url.host:
                 raise ToolError(f"{url} is not an http or https address.")
-            if await self.gate.fetching(call, str(url), url.host, approved=url.netloc == approved):
+            if await self.gate.check_fetch(call, str(url), url.host, approved=url.netloc == approved):
                 approved = url.netloc
             await call.begin()
             response, body = await web.get(url)

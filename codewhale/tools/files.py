@@ -41,7 +41,7 @@ class Read(BenchTool[ReadArguments]):
     name, arguments, read_only = "read", ReadArguments, True
 
     async def run(self, call: Call, arguments: ReadArguments) -> ToolResult:
-        path = await self.gate.reading(call, arguments.path)
+        path = await self.gate.check_read(call, arguments.path)
         result = await anyio.to_thread.run_sync(self._read, call, path, arguments, abandon_on_cancel=True)
         self.bench.recall(result)
         return result
@@ -49,7 +49,7 @@ class Read(BenchTool[ReadArguments]):
     def _read(self, call: Call, path: Path, arguments: ReadArguments) -> ToolResult:
         name = arguments.path
         if path.is_dir():
-            entries = (each for each in sorted(path.iterdir()) if not self.gate.hidden(each))
+            entries = (each for each in sorted(path.iterdir()) if not self.rights.hidden(each))
             return call.result(
                 "\n".join(each.name + "/" * each.is_dir() for each in entries) or "(empty folder)"
             )
@@ -57,7 +57,7 @@ class Read(BenchTool[ReadArguments]):
             beside = [
                 each.name
                 for each in itertools.islice(path.parent.glob("*"), 2000)
-                if not self.gate.hidden(each)
+                if not self.rights.hidden(each)
             ]
             raise ToolError(f"There is no file {name}.{nearest(path.name, beside)}")
         if not path.is_file():
@@ -132,8 +132,8 @@ class _Changer(BenchTool[A]):
     def change(self, path: Path, content: bytes | None, arguments: A) -> bytes: ...
 
     async def run(self, call: Call, arguments: A) -> ToolResult:
-        path = self.gate.resolve(arguments.path, writing=True)
-        name = self.gate.show(path)
+        path = self.rights.resolve(arguments.path, writing=True)
+        name = self.rights.show(path)
 
         def plan() -> tuple[Change, bytes, str]:
             before = disk.load(path)
@@ -144,11 +144,11 @@ class _Changer(BenchTool[A]):
             try:
                 _, _, preview = await anyio.to_thread.run_sync(plan)
             except ToolError:
-                await self.gate.reading(call, arguments.path)  # the error may quote the file
+                await self.gate.check_read(call, arguments.path)  # the error may quote the file
                 raise
-            await self.gate.writing(call, [path], f"{self.name} {name}", preview)
+            await self.gate.check_write(call, [path], f"{self.name} {name}", preview)
         async with self.bench.shop.locked([path]):
-            if self.gate.resolve(arguments.path, writing=True) != path:  # much may have changed meanwhile
+            if self.rights.resolve(arguments.path, writing=True) != path:  # much may have changed meanwhile
                 raise ToolError(f"{arguments.path} now leads to another file, so nothing was written.")
             change, content, diff = await anyio.to_thread.run_sync(plan)
             if change.before == change.after:

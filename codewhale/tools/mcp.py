@@ -186,7 +186,7 @@ class McpTool(BenchTool[Json]):
         if self.name not in server.tools:
             raise ToolError(f"not run: the MCP server {server.name} no longer has this tool.")
         self._check_posture()
-        await self.gate.calling(call, self.name, to_json(arguments))
+        await self.gate.check_call(call, self.name, to_json(arguments))
         self._check_posture()  # the mode may have changed while the user thought
         client = await server.connected()
         await call.begin()
@@ -211,8 +211,8 @@ class McpTool(BenchTool[Json]):
         return self._result(call, answer)
 
     def _check_posture(self) -> None:
-        if self.gate.posture.read_only and self.name not in self._server.readers:
-            who = "this agent may call" if self.gate.own_posture.read_only else "plan mode allows"
+        if self.rights.posture.read_only and self.name not in self._server.readers:
+            who = "this agent may call" if self.rights.own_posture.read_only else "plan mode allows"
             raise ToolError(f"denied: {who} only the MCP tools that their server declares read-only.")
 
     def _result(self, call: Call, answer: "CallToolResult") -> ToolResult:

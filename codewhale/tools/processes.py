@@ -147,8 +147,7 @@ class Command:
     def __init__(self, reaper: Reaper, line: str, output: Output) -> None:
         self.line, self.output = line, output
         self.on_output: Callable[[str], None] = lambda _: None
-        self.read_up_to = 0
-        self.listed = False  # the agent has been told of it as a job
+        self.on_gone: Callable[[], None] = lambda: None  # all that it started has ended too
         self._reaper, self._loop = reaper, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._gone = False
@@ -182,6 +181,10 @@ class Command:
         self._loop.add_reader(pipe, self._read)
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def exit_code(self) -> int | None:
         return self._process.returncode
 
@@ -191,6 +194,7 @@ class Command:
         if not self._gone and not (self._signal(0) and (self.exit_code is None or _runs(self._process.pid))):
             self._gone = True
             self._reaper.forget_ended()
+            self.on_gone()
         return not self._gone
 
     async def wait(self) -> int:
@@ -223,6 +227,7 @@ class Command:
                 await self.wait()
             self._close()
             self._reaper.forget_ended()
+            self.on_gone()
 
     def _signal(self, number: int) -> bool:
         try:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import TypeVar
 import anyio
 from pydantic import Field
 
+from codewhale.config.paths import find_program
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import ToolResult
 from codewhale.core.text import clean
@@ -47,7 +47,7 @@ class _Search(BenchTool[A]):
     async def _answer(
         self, call: Call, name: str, most: int, search: Callable[[Path], Iterator[str]]
     ) -> ToolResult:
-        place = await self.gate.reading(call, name)
+        place = await self.gate.check_read(call, name)
         if not place.exists():
             raise ToolError(f"There is no {name}.")
         try:
@@ -67,7 +67,7 @@ class _Search(BenchTool[A]):
             return
         prefix = os.path.join(place, "")
         matches = _glob(pattern.removeprefix(prefix)) if pattern else bool
-        for path in self.gate.visible(walk(place), place):
+        for path in self.rights.visible(walk(place), place):
             if time.monotonic() > deadline:
                 raise TimeoutError
             if matches(path[len(prefix) :]):
@@ -87,7 +87,7 @@ class Glob(_Search[GlobArguments]):
     async def run(self, call: Call, arguments: GlobArguments) -> ToolResult:
         def search(place: Path) -> Iterator[str]:
             files = self._files(place, arguments.pattern, time.monotonic() + SEARCH_SECONDS)
-            return (self.gate.show(Path(path)) for path in files)
+            return (self.rights.show(Path(path)) for path in files)
 
         return await self._answer(call, arguments.path, MAX_FILES, search)
 
@@ -121,19 +121,19 @@ class Grep(_Search[GrepArguments]):
             return pattern.search(text, concurrent=True, timeout=max(1e-6, deadline - time.monotonic()))
 
         files, portable = self._files(place, arguments.glob, deadline), _PORTABLE.fullmatch(arguments.pattern)
-        for path in _candidates(files, arguments.pattern) if portable else files:
+        for path in _candidates(files, arguments.pattern, self.rights.root) if portable else files:
             if time.monotonic() > deadline:
                 raise TimeoutError
             text = self.bench.shop.keys.redact(_searchable(path))  # before a line is cut in the middle of one
             if text and (not portable or find(text)):
                 for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
                     if match := find(line):
-                        yield f"{self.gate.show(Path(path))}:{number}:{_around(line, match.start())}"
+                        yield f"{self.rights.show(Path(path))}:{number}:{_around(line, match.start())}"
 
 
-def _candidates(files: Iterator[str], pattern: str) -> Iterator[str]:
+def _candidates(files: Iterator[str], pattern: str, checkout: Path) -> Iterator[str]:
     """Without the files in which `rg` is sure that there is no match."""
-    if not (program := shutil.which("rg")):
+    if not (program := find_program("rg", checkout)):
         yield from files
         return
     options = ["--no-config", "--no-mmap", "--text", "--encoding=none", "--files-with-matches", "--null"]

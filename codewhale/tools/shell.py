@@ -1,12 +1,6 @@
 """The `shell` tool, and `job` for what runs on in the background."""
 
-import os
 import re
-import shutil
-import subprocess
-from dataclasses import replace
-from functools import cache
-from pathlib import Path
 from typing import Literal
 
 import anyio
@@ -15,78 +9,24 @@ from pydantic import Field
 from codewhale.core.errors import ToolError
 from codewhale.core.events import ToolOutput
 from codewhale.core.messages import ToolResult
-from codewhale.core.text import clip, one_line, size
+from codewhale.core.text import clip, one_line
 from codewhale.runner.tool import INTERRUPTED, Arguments, Call
-from codewhale.safety.sandbox import Confinement, confine
-from codewhale.tools.processes import Command, Output, saved_output
-from codewhale.tools.workbench import BenchTool, Workshop
+from codewhale.safety.command_gate import Cleared, check_command
+from codewhale.safety.describing import explain_failure
+from codewhale.safety.host_gate import HostGate
+from codewhale.safety.sandbox.enclosure import Enclosure
+from codewhale.tools.agent_command import AgentCommand
+from codewhale.tools.launching import MAX_TIMEOUT, bounded, run_to_end, start_command
+from codewhale.tools.processes import saved_output
+from codewhale.tools.workbench import BenchTool
 
 DEFAULT_TIMEOUT = 120
-MAX_TIMEOUT = 24 * 3600
-
-_UNATTENDED = {
-    "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "true", "VISUAL": "true", "GIT_EDITOR": "true",
-    "GIT_SEQUENCE_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1",
-}  # fmt: skip
-_SANDBOX_SIGNS = re.compile(
-    r"read-only file system|permission denied|not permitted|network is unreachable|resolve host|name resolution"
-    r"|connection refused|getaddrinfo|resource busy",
-    re.IGNORECASE,
-)
-
-
-@cache
-def _shell() -> str:
-    return shutil.which("bash") or "/bin/sh"
-
-
-async def start_command(
-    shop: Workshop,
-    line: str,
-    folder: Path,
-    key: str = "",
-    confinement: Confinement | None = None,
-    stdin: int = subprocess.DEVNULL,
-) -> Command:
-    if not folder.is_dir():
-        raise ToolError(f"The working folder {folder} is gone.")
-    argv, environment = [_shell(), "-c", line], shop.keys.environment() | _UNATTENDED
-    if confinement:
-        confinement = replace(confinement, writable=[*confinement.writable, shop.scratch])
-        argv, environment["TMPDIR"] = confine(argv, confinement), str(shop.scratch)
-    command = Command(
-        shop.reaper, line, Output(shop.output / (key or os.urandom(8).hex()), shop.keys.secrets)
-    )
-    await command.start(argv, folder, environment, stdin)
-    return command
-
-
-async def run_to_end(command: Command, seconds: float) -> int | None:
-    """Its exit code, or None if it ran out of time. On a timeout or a cancellation its group is ended."""
-    code = None
-    try:
-        with anyio.move_on_after(seconds):
-            code = await command.wait()
-    finally:
-        if code is None:
-            await command.stop()
-            command.output.flush()
-        command.finish()
-    command.watch()
-    return code
-
-
-def bounded(output: Output, limit: int, since: int = 0) -> str:
-    text = output.text(since).rstrip()
-    if output.total - since <= limit and size(text) <= limit:
-        return text
-    output.flush()
-    return clip(text, min(limit, size(text) - 1), f"{output.total:,} bytes in all; read {output.file}")
+_ROOM_FOR_NOTES = 1000  # bytes of a result
+_ENDS_IN_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
 
 
 class ShellArguments(Arguments):
-    """Run a bash command in the workspace. No stdin; `cd` and variables do not carry over.
-    In a sandbox, write temporary files under $TMPDIR."""
+    """Run a bash command in the workspace. No stdin; `cd` and variables do not carry over."""
 
     command: str = Field(min_length=1)
     timeout: float = Field(DEFAULT_TIMEOUT, gt=0, description=f"Seconds, default {DEFAULT_TIMEOUT}")
@@ -98,39 +38,66 @@ class Shell(BenchTool[ShellArguments]):
     name, arguments, begins_itself = "shell", ShellArguments, True
 
     async def run(self, call: Call, arguments: ShellArguments) -> ToolResult:
-        confinement = await self.gate.running(call, arguments.command, arguments.unsandboxed)
-        await call.begin()
-        shop, key = self.bench.shop, call.mark.key
-        command = await start_command(shop, arguments.command, self.gate.workspace, key, confinement)
+        cleared = await check_command(self.gate, call, arguments.command, arguments.unsandboxed)
+        hosts = HostGate(self.gate, call, arguments.command)
+        started = await self._start(call, cleared, hosts)
+        command = started.command
         if arguments.background:
             command.watch()
-            command.listed = True
-            return call.result(
-                f"Started job {self._keep(command, key)}. Its output goes to {command.output.file}."
-            )
+            started.become_job()
+            self.bench.jobs[started.id] = started
+            return call.result(f"Started job {started.id}. Its output goes to {command.output.file}.")
         command.on_output = lambda text: call.emit(ToolOutput(call.mark.call_id, text))
-        code = await run_to_end(command, min(arguments.timeout, MAX_TIMEOUT))
-        text = bounded(command.output, call.limit - 400)
-        notes = [f"timed out after {arguments.timeout:g} s, and was ended"] if code is None else []
-        notes += [f"exit code {code}"] if code else []
-        if code and confinement and confinement.writable and _SANDBOX_SIGNS.search(text):
-            notes.append("the sandbox may have stopped it; if so, run what remains with unsandboxed=true")
+        code = await run_to_end(command, min(arguments.timeout, MAX_TIMEOUT), hosts.seconds_waited)
+        text, notes = bounded(command.output, call.limit - _ROOM_FOR_NOTES), started.take_notes()
+        if code and cleared.confinement and not notes:
+            notes += filter(
+                None, [explain_failure(text, cleared.confinement, self.rights.policy.sandbox.kind)]
+            )
         if command.alive:
-            self._keep(command, key)
-            if re.search(r"(?<![&>|])&(?![&>])", command.line):
-                command.listed = True
-                notes.append(f"what it started runs on as job {key[:6]}")
-        content = "\n".join([text, *(f"[{note}]" for note in notes)]).lstrip("\n")
-        return call.result(content or "(no output)", is_error=code != 0)
+            self.bench.jobs[started.id] = started
+            if _ENDS_IN_BACKGROUND.search(command.line):
+                started.become_job()
+                notes.append(f"what it started runs on as job {started.id}")
+        if code is None:
+            notes.append(f"timed out after {arguments.timeout:g} s, and was ended")
+        elif code:
+            notes.append(f"exit code {code}")
+        return call.result(_with_notes(text, notes) or "(no output)", is_error=code != 0)
 
     async def settle(self, call: Call) -> ToolResult:
         output = saved_output(self.bench.shop.output / call.mark.key)
         so_far = f"Its output so far:\n{clip(output, call.limit - 400)}" if output else "No output was saved."
         return call.result(f"{INTERRUPTED} {so_far}", is_error=True)
 
-    def _keep(self, command: Command, key: str) -> str:
-        self.bench.jobs[key[:6]] = command
-        return key[:6]
+    async def _start(self, call: Call, cleared: Cleared, hosts: HostGate) -> AgentCommand:
+        shop, policy, key = self.bench.shop, self.rights.policy, call.mark.key
+        enclosure, wrapper, environment = None, [], shop.keys.environment()
+        if confinement := cleared.confinement:
+            loopback = None if confinement.read_only else await policy.sandbox.loopback(confinement.checkout)
+            enclosure = Enclosure(
+                policy.sandbox, confinement, loopback, policy.permissions.hosts, hosts.check
+            )
+            wrapper, environment = enclosure.command_line(), enclosure.environment(environment)
+
+        def clean_up() -> None:
+            if enclosure:
+                for host in hosts.close():
+                    enclosure.notes[f"it ended before the user had answered whether it may reach {host}"] = (
+                        None
+                    )
+                enclosure.close()
+
+        try:
+            await call.begin()
+            command = await start_command(
+                shop.reaper, cleared.line, self.rights.workspace, environment, shop.new_output(key), wrapper
+            )
+        except BaseException:
+            clean_up()
+            raise
+        command.on_gone = clean_up
+        return AgentCommand(key[:6], command, enclosure)
 
 
 class JobArguments(Arguments):
@@ -142,29 +109,29 @@ class JobArguments(Arguments):
 
 
 class Job(BenchTool[JobArguments]):
-    name, arguments, repeatable = "job", JobArguments, True
+    name, arguments, repeatable, begins_itself = "job", JobArguments, True, True
 
     async def run(self, call: Call, arguments: JobArguments) -> ToolResult:
+        await self.gate.check_call(call, self.name, arguments.model_dump_json(), harmless=True)
+        await call.begin()
         jobs = self.bench.jobs
         if arguments.action == "list":
-            lines = [
-                f"{name} {_state(job)}: {one_line(job.line)}"
-                for name, job in jobs.items()
-                if job.listed or job.alive
-            ]
+            listed = [job for job in jobs.values() if job.is_job or job.command.alive]
+            lines = [f"{job.id} {await job.describe_state()}: {one_line(job.command.line)}" for job in listed]
             return call.result("\n".join(lines) or "No jobs.")
         if not (job := jobs.get(arguments.job_id)):
             raise ToolError(
                 f"There is no job {arguments.job_id!r}. Jobs end when their agent or the session does."
             )
         if arguments.action == "stop":
-            await job.stop()
+            await job.command.stop()
         elif arguments.timeout:
             with anyio.move_on_after(arguments.timeout):
-                await job.wait_for_group()
-        text, job.read_up_to = bounded(job.output, call.limit - 400, job.read_up_to), job.output.total
-        return call.result(f"{text or '(no new output)'}\n[{_state(job)}]")
+                await job.command.wait_for_group()
+        state, output = await job.describe_state(), job.command.output
+        text, job.read_up_to = bounded(output, call.limit - _ROOM_FOR_NOTES, job.read_up_to), output.total
+        return call.result(_with_notes(text or "(no new output)", [*job.take_notes(), state]))
 
 
-def _state(job: Command) -> str:
-    return "running" if job.alive else f"ended with exit code {job.exit_code}"
+def _with_notes(text: str, notes: list[str]) -> str:
+    return "\n".join([text, *(f"[{note}]" for note in notes)]).lstrip("\n")

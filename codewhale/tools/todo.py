@@ -21,7 +21,7 @@ class TodoArguments(Arguments):
 
 
 class Todo(BenchTool[TodoArguments]):
-    name, arguments, repeatable = "todo", TodoArguments, True
+    name, arguments, repeatable, begins_itself = "todo", TodoArguments, True, True
 
     @property
     def spec(self) -> ToolSpec:
@@ -35,6 +35,8 @@ class Todo(BenchTool[TodoArguments]):
         )
 
     async def run(self, call: Call, arguments: TodoArguments) -> ToolResult:
+        await self.gate.check_call(call, self.name, arguments.model_dump_json(), harmless=True)
+        await call.begin()
         todos = self.bench.todos = [item.model_dump() for item in arguments.items]
         done = sum(item["status"] == "done" for item in todos)
         return call.result(f"{done} of {len(todos)} done.", details={"todos": todos})

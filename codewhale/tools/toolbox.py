@@ -10,8 +10,10 @@ from codewhale.core.records import MODES, Mode
 from codewhale.providers.registry import Providers
 from codewhale.runner.tool import Tool
 from codewhale.safety.approvals import Approvals
-from codewhale.safety.gate import Gate, Policy
-from codewhale.safety.rules import Rules
+from codewhale.safety.gate import Gate
+from codewhale.safety.permissions import Permissions
+from codewhale.safety.rights import Policy, Rights
+from codewhale.safety.sandbox.sandbox import Sandbox
 from codewhale.tools.fetch import Fetch
 from codewhale.tools.files import Edit, Read, Write
 from codewhale.tools.search import Glob, Grep
@@ -34,8 +36,7 @@ def coding_tools(folder: str | os.PathLike[str] = ".", mode: Mode = "edit") -> l
         raise UsageError(f"{workspace} is not a folder.")
     config = load_config(workspace)
     shop = Workshop(Providers(config.settings).keys)
-    policy = Policy(
-        mode, Rules(config.settings.permissions), Approvals(), config.settings.sandbox, [shop.output]
-    )
-    gate = Gate(policy, workspace, config.root, workspace)
-    return [tool for tool in built_in_tools(Workbench(shop, gate)) if not gate.refusal(tool.name)]
+    policy = Policy(mode, Permissions(config), Sandbox(config.settings.sandbox, config.root), [shop.output])
+    rights = Rights(policy, workspace, config.root, workspace)
+    tools = built_in_tools(Workbench(shop, Gate(rights, Approvals())))
+    return [tool for tool in tools if not rights.refusal(tool.name)]

@@ -20,7 +20,8 @@ from codewhale.core.messages import Json, ToolResult
 from codewhale.core.text import clean, clip, size
 from codewhale.runner.tool import Tool
 from codewhale.safety.gate import Gate
-from codewhale.tools.processes import MAX_SPILL_BYTES, Command, Reaper
+from codewhale.tools.agent_command import AgentCommand
+from codewhale.tools.processes import MAX_SPILL_BYTES, Output, Reaper
 
 A = TypeVar("A")
 
@@ -32,8 +33,8 @@ class Workshop:
         self._locks: weakref.WeakValueDictionary[str, anyio.Lock] = weakref.WeakValueDictionary()
 
     @cached_property
-    def scratch(self) -> Path:
-        """The one temporary folder that a sandboxed command may write to."""
+    def _scratch(self) -> Path:
+        """For the output of tools that belong to no session."""
         folder = tempfile.mkdtemp(prefix="codewhale-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(os.path.realpath(folder))
@@ -41,7 +42,11 @@ class Workshop:
     @property
     def output(self) -> Path:
         """Where text that is too long for a message goes."""
-        return self._output or self.scratch
+        return self._output or self._scratch
+
+    def new_output(self, name: str = "") -> Output:
+        """For what a command prints."""
+        return Output(self.output / (name or os.urandom(8).hex()), self.keys.secrets)
 
     def bounded(self, text: str, limit: int, name: str = "") -> str:
         """`text`, or its start and end and where to read the rest."""
@@ -79,7 +84,7 @@ class Workbench:
     shop: Workshop
     gate: Gate
     on_change: Callable[[Change], None] = lambda _: None  # called just before the change's mark is saved
-    jobs: dict[str, Command] = field(default_factory=dict)
+    jobs: dict[str, AgentCommand] = field(default_factory=dict)
     seen: dict[str, str | None] = field(default_factory=dict)  # the digest of each file as the agent knows it
     todos: list[Json] = field(default_factory=list)
 
@@ -93,4 +98,4 @@ class Workbench:
 
 class BenchTool(Tool[A]):
     def __init__(self, bench: Workbench) -> None:
-        self.bench, self.gate = bench, bench.gate
+        self.bench, self.gate, self.rights = bench, bench.gate, bench.gate.rights

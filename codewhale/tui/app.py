@@ -106,6 +106,8 @@ class WhaleApp(ThemedApp[None]):
     def question(self) -> Approval:
         if not (approval := self.main.approval_box.approval):
             raise UsageError("No request waits for an answer.")
+        if not self.main.approval_box.answerable:
+            raise UsageError("That request has only just appeared, so nothing was answered. Read it first.")
         return approval
 
     async def copy(self, text: str) -> str:

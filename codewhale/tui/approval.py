@@ -17,6 +17,8 @@ from codewhale.tui.transcript import Transcript
 
 GRACE_SECONDS = 0.3  # so that an answer to one question cannot land on the next
 MAX_LINES = 10
+MAX_OFFER_LENGTH = 150
+KEY_OF_OFFER = {"always": "^R", "prefix": "^S", "session": "^S"}  # no request offers both of the last two
 
 
 class ApprovalBox(Vertical):
@@ -52,11 +54,15 @@ class ApprovalBox(Vertical):
             self.detail.top, self.detail.display = (0, 0), bool(approval.detail)
             self.detail.styles.height = min(lines, room)
             keys = [("^Y", "allow once", "answer('once')"), ("^N", "deny", "answer('deny')")]
-            keys += [("^L", f"see all {lines} lines", "inspect")] * (lines > room)
-            keys += [("^R", f"always: {one_line(', '.join(approval.rules), 60)}", "answer('always')")] * bool(
-                approval.rules
-            )
-            self._keys.update(buttons(keys) + Content.styled("or /deny\xa0REASON", "$muted"))
+            if lines > room:
+                keys.append(("^L", f"see all {lines} lines", "inspect"))
+            rows = [buttons(keys) + Content.styled("or /deny\xa0REASON", "$muted")]
+            for offer in approval.offers:
+                key = KEY_OF_OFFER[offer.name]
+                rows.append(
+                    buttons([(key, one_line(offer.label, MAX_OFFER_LENGTH), f"answer('{key}')")], gap="")
+                )
+            self._keys.update(Content("\n").join(rows))
 
 
 def detail_of(approval: Approval) -> Block:

@@ -14,7 +14,7 @@ from codewhale.config.paths import config_file
 from codewhale.core.errors import UsageError
 from codewhale.core.records import MODES, Effort
 from codewhale.core.text import count, first_word, nearest, one_line
-from codewhale.session import chores
+from codewhale.session import chores, granting
 from codewhale.session.describe import describe_call, describe_costs, describe_tree
 from codewhale.session.saved import summaries
 from codewhale.store.sessions import find_session
@@ -36,7 +36,8 @@ KEYS = {
     "Shift+Tab": "cycle through plan, ask and edit",
     "Ctrl+T": "the agent panel; there: i interrupt, f follow up, b fork, x cancel, d diff, m merge",
     "Alt+Up, Alt+Down": "view the previous or next agent",
-    "Ctrl+Y, Ctrl+R, Ctrl+N": "allow once, always allow, deny; Ctrl+L shows all of the request",
+    "Ctrl+Y, Ctrl+N": "allow once, deny; Ctrl+L shows all of the request",
+    "Ctrl+R, Ctrl+S": "always allow exactly this; allow its like, as the box says",
     "PageUp, PageDown": "scroll; Ctrl+End follows the end again",
     "Ctrl+O": "unfold or fold all calls; a click does one",
     "Ctrl+F": "search the transcript",
@@ -197,14 +198,30 @@ async def redo(app: "WhaleApp", given: str) -> str | None:
     return await _take_back(app, "redo", await undo.plan_redo(app.session.team))
 
 
-@command("allow", "[always]", "Allow the request on the screen", ("always",))
-async def allow(app: "WhaleApp", given: str) -> None:
-    app.session.approvals.allow(app.question(), always=given.lower() == "always")
+@command(
+    "allow",
+    "[HOW]",
+    "Allow the request on the screen: once, or always, prefix or session",
+    ("always", "prefix", "session"),
+)
+async def allow(app: "WhaleApp", given: str) -> str | None:
+    return await app.session.allow(app.question().id, given.lower() or "once")
 
 
 @command("deny", "[REASON]", "Deny the request on the screen, and tell the agent why")
 async def deny(app: "WhaleApp", given: str) -> None:
-    app.session.approvals.deny(app.question(), given)
+    app.session.approvals.deny(app.question().id, given)
+
+
+@command("permissions", "[revoke NUMBER]", "List what you have allowed, or take one back", ("revoke",))
+async def permissions(app: "WhaleApp", given: str) -> str:
+    team = app.session.team
+    if not given:
+        return granting.describe(team.policy.permissions, team.config.settings)
+    verb, which = first_word(given)
+    if verb.lower() != "revoke" or not which:
+        raise UsageError("Type /permissions for the list, or /permissions revoke NUMBER.")
+    return await granting.revoke(team.policy.permissions, team.journal, which)
 
 
 @command("mode", "[plan|ask|edit|full]", "Choose what needs approval", MODES)

@@ -14,11 +14,12 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Input
 
+from codewhale.core.errors import UsageError
 from codewhale.core.events import AgentChanged, Event, Notice, TextDelta, ToolOutput
 from codewhale.core.text import one_line
 from codewhale.tui import bars
 from codewhale.tui.activity import Activity
-from codewhale.tui.approval import ApprovalBox, detail_of
+from codewhale.tui.approval import KEY_OF_OFFER, ApprovalBox, detail_of
 from codewhale.tui.bars import Bar
 from codewhale.tui.chat import Block, Chat
 from codewhale.tui.commands import run_command
@@ -49,7 +50,8 @@ class MainScreen(Screen[None]):
         Binding("alt+up", "step_agent(-1)", priority=True),
         Binding("alt+down", "step_agent(1)", priority=True),
         Binding("ctrl+y", "answer('once')", priority=True),
-        Binding("ctrl+r", "answer('always')"),
+        Binding("ctrl+r", "answer('^R')"),
+        Binding("ctrl+s", "answer('^S')"),
         Binding("ctrl+n", "answer('deny')"),
         Binding("ctrl+l", "inspect"),
         Binding("pageup", "page(-1)", priority=True),
@@ -223,21 +225,26 @@ class MainScreen(Screen[None]):
         self.whale.do(partial(run_command, self.whale, f"{command} {self.chat.record.id}"))
 
     def action_answer(self, verdict: str) -> None:
-        approval, approvals = self.approval_box.answerable, self.session.approvals
+        """The answer names the request that is on the screen now, whatever waits by the time that it is given."""
+        if not (approval := self.approval_box.answerable):
+            return
+        offered = [offer.name for offer in approval.offers if KEY_OF_OFFER[offer.name] == verdict]
 
-        async def answer() -> None:
-            if approval and verdict == "deny":
-                approvals.deny(approval)
-            elif approval and (verdict == "once" or approval.rules):
-                approvals.allow(approval, always=verdict == "always")
+        async def answer() -> str | None:
+            if verdict == "deny":
+                self.session.approvals.deny(approval.id)
+            elif verdict == "once" or offered:
+                return await self.session.allow(approval.id, offered[0] if offered else "once")
+            return None
 
         self.whale.do(answer)
 
     def action_inspect(self) -> None:
         async def inspect() -> None:
-            approval = self.whale.question()
+            if not (approval := self.approval_box.approval):
+                raise UsageError("No request waits for an answer.")
             if await self.whale.view(approval.title, detail_of(approval), "allow once"):
-                self.session.approvals.allow(approval)
+                await self.session.allow(approval.id)
 
         self.whale.do(inspect)
 

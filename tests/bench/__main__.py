@@ -111,6 +111,24 @@ def steps(rig):
     report("2,000 steps: store", store_bytes(rig) / 1e6, "MB")
 
 
+@benchmark
+def sandboxed(rig):
+    """In a repository, and with the caches and credentials that a developer's home has."""
+    subprocess.run(["git", "init", "-q"], cwd=rig.repo, check=True)
+    for name in (".cache", ".npm", ".ssh"):
+        (rig.folder / name).mkdir(exist_ok=True)
+
+    def measure(program):
+        rig.plan(steps=200, mode="edit")
+        return overhead(rig.headless(program)[1], 200)
+
+    programs = ["codewhale", *filter(None, [rig.other_release])]
+    samples = [[measure(program) for program in programs] for _ in range(5)]
+    for program, times in zip(programs, zip(*samples, strict=True), strict=True):
+        report(f"A sandboxed step at step 200: {str(program)[-27:]}", median(times), "ms")
+    shutil.rmtree(rig.repo / ".git")
+
+
 def team(rig, children):
     rig.plan(children=children, tool="read", steps=7, delay=1)
     began, _, memory = rig.headless()
@@ -214,9 +232,12 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--pi", default=shutil.which("pi"), help="pi's executable, to measure beside it")
+    parser.add_argument(
+        "--release", help="another release's executable, to measure a sandboxed step beside it"
+    )
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        rig = Rig(Path(folder).resolve(), arguments.pi and os.path.abspath(arguments.pi))
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        rig = Rig(Path(folder).resolve(), arguments.pi and os.path.abspath(arguments.pi), arguments.release)
         try:
             for name in arguments.names or BENCHMARKS:
                 BENCHMARKS[name](rig)

@@ -18,7 +18,8 @@ import psutil
 
 
 class Rig:
-    def __init__(self, folder, pi):
+    def __init__(self, folder, pi, other_release=None):
+        self.other_release = other_release
         self.folder, self.repo, self.pi = folder, folder / "repo", pi
         self.repo.mkdir()
         (self.repo / "a.txt").write_text("a line of text\n" * 20)
@@ -31,7 +32,7 @@ class Rig:
         )
         self.url = f"http://127.0.0.1:{int(self.server.stdout.readline())}"
 
-    def plan(self, **plan):
+    def plan(self, mode="full", **plan):
         """Point both programs at this plan, with no sessions saved."""
         os.environ.clear()
         os.environ.update(self.environment)
@@ -43,7 +44,7 @@ class Rig:
         shutil.rmtree(data_folder(), ignore_errors=True)
         config_file().parent.mkdir(parents=True, exist_ok=True)
         config_file().write_text(
-            f'model = "bench/m"\nmode = "full"\n[providers.bench]\nbase_url = "{address("shell")}"\n'
+            f'model = "bench/m"\nmode = "{mode}"\n[providers.bench]\nbase_url = "{address("shell")}"\n'
             "context_window = 100000000\n[agents]\nmax_running = 1000\nmax_steps = 100000\n"
         )
         models = [{"id": "m", "contextWindow": 100_000_000}]
@@ -64,7 +65,8 @@ class Rig:
     def command(self, who, headless):
         if who == "pi":
             return [self.pi, "--provider", "bench", "--model", "m", *["-p", "go"] * headless]
-        return [Path(sys.executable).with_name("codewhale"), *["exec", "go"] * headless]
+        program = Path(sys.executable).with_name("codewhale") if who == "codewhale" else who
+        return [program, *["exec", "go"] * headless]
 
     def headless(self, who="codewhale"):
         """When it started, its requests, and its peak memory in MB."""

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from codewhale.config.paths import data_folder
-from codewhale.safety import sandbox
+from codewhale.safety.sandbox.probe import working_backend
 from tests.support.calls import sh, spawn
 from tests.support.home import alive, until
 from tests.support.server import HANG, Say
@@ -16,7 +16,7 @@ from tests.support.server import HANG, Say
 
 @pytest.mark.parametrize("mode", ["full", "edit"])
 def test_after_kill_9_nothing_runs_on_and_the_output_so_far_is_told(home, model, mode):
-    if mode == "edit" and not sandbox.available():
+    if mode == "edit" and not working_backend(home.repo):
         pytest.skip("no sandbox here")
     stubborn = "trap '' TERM; echo ran >> log; echo so-far; sleep 600 & sleep 600"
     model.plan("root", [sh("sleep 600", background=True), sh(stubborn), sh("echo later >> log")])

@@ -1,27 +1,31 @@
-import os
-import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from codewhale.safety import sandbox
+from codewhale.config.paths import find_program, remove_tree
+from codewhale.safety.sandbox import probe, sandbox
 
 
 @pytest.fixture
-def kind(request, tmp_path, monkeypatch):
+def tmp_path():
+    """A home and a repository lie outside /tmp as a rule, and a sandbox has a /tmp of its own."""
+    folder = Path(tempfile.mkdtemp(dir="/var/tmp")).resolve()
+    yield folder
+    remove_tree(folder)
+
+
+@pytest.fixture
+def kind(request, monkeypatch):
     """The machine has this sandbox, or with None it has none."""
     if request.param is None:
-        monkeypatch.setattr(sandbox, "available", lambda: None)
-        yield None
-        return
+        monkeypatch.setattr(sandbox, "working_backend", lambda _: None)
+        return None
     if request.param == "landlock":
-        (programs := tmp_path / "programs").mkdir()
-        for name in ("bash", "cat", "git", "grep", "mkdir", "sleep", "touch"):
-            os.symlink(shutil.which(name), programs / name)
-        monkeypatch.setenv("PATH", str(programs))
-    sandbox.available.cache_clear()
-    found = sandbox.available()
-    sandbox.available.cache_clear()
-    if found != request.param:
+        monkeypatch.setattr(
+            probe, "find_program", lambda name, _: None if name == "bwrap" else find_program(name, _)
+        )
+    backend = probe.working_backend.__wrapped__(Path("/nowhere"))
+    if not backend or backend.kind != request.param:
         pytest.skip(f"{request.param} does not work here")
-    yield found
-    sandbox.available.cache_clear()
+    return request.param

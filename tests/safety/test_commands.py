@@ -143,7 +143,7 @@ def test_what_could_write_or_hide_its_meaning_is_not(command):
     ],
 )
 def test_a_deny_rule_sees_through_disguises(command):
-    deny = RuleSet(["shell(rm *)", "shell(git push:*)", "shell(cat private/*)"], denies=True)
+    deny = RuleSet(["shell(rm *)", "shell(git push:*)", "shell(cat private/*)"], restricts=True)
     assert any(map(deny.for_words, disguises(parse(command)).parts))
 
 

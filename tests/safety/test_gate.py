@@ -101,9 +101,9 @@ async def test_always_saves_the_narrowest_rule_for_later_sessions(home, model, c
     async with home.session("ask", interactive=True) as session:
         await session.manager.followup("root", "go")
         (approval,) = await eventually(lambda: session.approvals.pending)
-        session.approvals.allow(approval, always=True)
+        await session.allow(approval.id, "always")
         await idle(session)
-    assert approval.rules == [rule] and not home.has("codewhale.toml")
+    assert approval.offer("always").texts == (rule,) and not home.has("codewhale.toml")
     assert list(map(asks, await home.results(call, other, mode="ask"))) == [False, True]
 
 
@@ -113,7 +113,7 @@ async def test_a_childs_question_names_it_and_a_refusal_reaches_it(home, model):
     async with home.session("ask", interactive=True) as session:
         await session.manager.followup("root", "go")
         (approval,) = await eventually(lambda: session.approvals.pending)
-        session.approvals.deny(approval, "not there")
+        session.approvals.deny(approval.id, "not there")
         await idle(session)
     assert approval.agent_id == session.tree.resolve("kid").id and "+new" in approval.detail
     assert model.last("kid").results == ["denied by the user: not there"] and not home.has("f")

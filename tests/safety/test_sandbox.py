@@ -4,16 +4,10 @@ import pytest
 
 from codewhale.config.keys import save_key
 from codewhale.config.paths import config_file, keys_file
-from codewhale.safety import sandbox
+from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED
 from tests.support.calls import sh, spawn
 from tests.support.home import eventually, idle
-
-
-def under(*kinds):
-    return pytest.mark.parametrize("kind", kinds, indirect=True)
-
-
-both = under("bubblewrap", "landlock")
+from tests.support.sandboxes import both, under
 
 
 @both
@@ -45,7 +39,7 @@ async def test_a_child_writes_only_in_its_claim(home, model, kind):
 
 @both
 async def test_a_reader_cannot_write_even_when_misjudged(home, kind, monkeypatch):
-    monkeypatch.setattr("codewhale.safety.gate.is_read_only", lambda _: True)
+    monkeypatch.setattr("codewhale.safety.command_gate.is_read_only", lambda _: True)
     (result,) = await home.results(sh("touch f"), mode="plan")
     assert "exit code 1" in result and not home.has("f")
 
@@ -98,7 +92,7 @@ async def test_a_worktree_child_cannot_read_the_main_checkouts_denied_files(home
 
 @under("bubblewrap")
 async def test_it_asks_when_rules_cover_too_many_files_but_a_folder_counts_once(home, kind):
-    for number in range(sandbox.MAX_CLOSED + 1):
+    for number in range(MAX_CLOSED + 1):
         home.put(f"certs/{number}.pem", "")
     for pattern, said in (("certs/**", "(no output)"), ("*.pem", "more than the 500 files")):
         home.settings(f'[permissions]\ndeny = ["read({pattern})"]')
@@ -126,6 +120,6 @@ async def test_with_approval_a_command_runs_outside(home, model, kind):
     async with home.session("edit", interactive=True) as session:
         await session.manager.followup("root", "go")
         (approval,) = await eventually(lambda: session.approvals.pending)
-        session.approvals.allow(approval)
+        await session.allow(approval.id)
         await idle(session)
     assert approval.title == "run a command outside the sandbox" and home.has("../out")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import anyio
 import psutil
@@ -47,6 +48,9 @@ class Home:
         self.folder, self.repo, self.model = folder, folder / "a repo", model
         self.repo.mkdir(parents=True)
         self.notices, self.processes, self.program = [], [], PROGRAM
+        (Path.home() / ".gitconfig").write_text(
+            "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
+        )
         self.settings()
 
     def settings(self, extra="", top="", window=200_000):
@@ -71,15 +75,7 @@ class Home:
         return (self.repo / name).exists()
 
     def git(self, *arguments):
-        identity = [
-            "-c",
-            "user.name=Test",
-            "-c",
-            "user.email=test@example.com",
-            "-c",
-            "init.defaultBranch=main",
-        ]
-        return subprocess.check_output(["git", *identity, *arguments], cwd=self.repo, text=True)
+        return subprocess.check_output(["git", *arguments], cwd=self.repo, text=True)
 
     def commit(self):
         for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-q", "--allow-empty", "-m", "Work"]):

@@ -44,9 +44,9 @@ async def test_it_asks_first_and_again_when_sent_to_another_server(home, model, 
         await session.manager.followup("root", "go")
         (first,) = await eventually(lambda: session.approvals.pending)
         assert "/a" not in model.visited
-        session.approvals.allow(first)
+        await session.allow(first.id)
         (second,) = await eventually(lambda: session.approvals.pending)
-        session.approvals.deny(second)
+        session.approvals.deny(second.id)
         await idle(session)
     assert (second.detail, other.visited) == (f"{other.url}/page", [])
 

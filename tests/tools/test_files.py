@@ -95,7 +95,7 @@ async def test_an_approval_is_void_if_the_path_has_come_to_lead_elsewhere(home, 
         await session.manager.followup("root", "go")
         (approval,) = await eventually(lambda: session.approvals.pending)
         (home.repo / "sub").symlink_to(home.folder / "elsewhere")
-        session.approvals.allow(approval)
+        await session.allow(approval.id)
         await idle(session)
     assert "another file" in model.last().results[0] and not home.has("sub/f")
 

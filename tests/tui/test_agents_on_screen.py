@@ -193,6 +193,7 @@ async def test_one_queue_asks_for_the_whole_tree_and_takes_no_typing(home, model
         await user.sees("shell(touch d)")
         assert user.draft == "yn1 a"
         await user.press("ctrl+c")
+        await eventually(lambda: user.app.main.approval_box.answerable)
         await user.submit("/deny use make instead")
         await idle(user.app.session)
     assert [home.has(each) for each in ("a.txt", "b", "c", "d")] == [True, True, False, False]

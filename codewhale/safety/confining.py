@@ -1,0 +1,133 @@
+"""From an agent's rights to the confinement of one of its commands."""
+
+import itertools
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from codewhale.config import paths
+from codewhale.safety import git_folders
+from codewhale.safety.denied_paths import covered_paths
+from codewhale.safety.guarded import guarded_paths, links_on_the_way
+from codewhale.safety.rights import Rights, is_under
+from codewhale.safety.rules import READERS, WRITERS
+from codewhale.safety.sandbox import places
+from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED
+from codewhale.safety.sandbox.confinement import Access, Confinement, Layout
+
+
+@dataclass(frozen=True)
+class RuledPaths:
+    """The paths that deny and ask rules cover just now."""
+
+    unreadable: list[Path]
+    unwritable: list[Path]
+
+    @classmethod
+    def find(cls, rights: Rights, approved: Collection[Path]) -> "RuledPaths":
+        """What an ask rule covers is closed too, unless the user has `approved` a command that names it."""
+        permissions = rights.policy.permissions
+
+        def covered(tools: tuple[str, ...]) -> list[Path]:
+            denied, asking = (
+                covered_paths(rules, tools, rights.root) for rules in (permissions.deny, permissions.ask)
+            )
+            unapproved = (path for path in asking if not any(name.is_relative_to(path) for name in approved))
+            return list(itertools.islice(itertools.chain(denied, unapproved), MAX_CLOSED + 1))
+
+        return cls(covered(READERS), covered(WRITERS))
+
+    @property
+    def too_many(self) -> bool:
+        return len(self.unreadable) + len(self.unwritable) > MAX_CLOSED
+
+
+def for_reader(rights: Rights, ruled: RuledPaths, named: Collection[Path]) -> Confinement:
+    """It sees the system, the repository and the paths that it `named`, and nothing else."""
+    layout = Layout(Access.CLOSED)
+    _close_private_places(layout)
+    for name in (*places.system_and_toolchains(), *_needed(rights, git_folders.git_folder(rights.root))):
+        layout.open(name, Access.READ)
+    for path in (*git_folders.config_files(rights.root, places.config_home()), *named):
+        layout.open(path, Access.READ)
+    _close_forbidden(layout, rights, ruled)
+    return Confinement(layout, rights.workspace, rights.root, read_only=True)
+
+
+def for_writer(rights: Rights, ruled: RuledPaths, writes_git: bool) -> Confinement:
+    layout, sandbox = Layout(Access.READ), rights.policy.sandbox
+    git_folder = git_folders.git_folder(rights.root)
+    _close_private_places(layout)
+    for path in _writable(rights):
+        layout.open(path, Access.WRITE)
+    # Any of these can lie in the real /tmp or in /run.
+    toolchains = [name for name in places.system_and_toolchains() if layout.at(name) == Access.CLOSED]
+    for name in (*toolchains, *_needed(rights, git_folder), str(Path.home()), "/etc/resolv.conf"):
+        layout.open(name, Access.READ)
+    if (
+        git_folder and git_folder.name == ".git"
+    ):  # a command in a worktree can read the checkout that it came from
+        layout.open(git_folder.parent, Access.READ)
+
+    guarded = guarded_paths(rights.root, rights.own_places())
+    links = [link for path in guarded for link in links_on_the_way(path)]
+    watched = [link for link in links if layout.at(link) == Access.WRITE]
+    if git_folder and sandbox.kind == "landlock" and layout.at(git_folder) == Access.WRITE:
+        watched.append(git_folder)
+    if sandbox.kind == "landlock":  # in a worktree or a submodule, this file says where git's config is
+        watched += [path for path in guarded if path.name == ".git" and path.is_file()]
+    for path in guarded:
+        layout.limit(path, Access.READ)
+    if git_folder and writes_git:
+        layout.open(git_folder, Access.WRITE)
+        for path in git_folders.settings_in(git_folder):
+            layout.limit(path, Access.READ)
+        watched.append(git_folder)
+
+    for path in (*rights.others_claims(), *ruled.unwritable):
+        layout.limit(path, Access.READ)
+    _close_forbidden(layout, rights, ruled)
+    return Confinement(layout, rights.workspace, rights.root, watched=list(dict.fromkeys(watched)))
+
+
+def landlock_suffices(rights: Rights) -> bool:
+    """Landlock cannot close a part of a folder that it opens for writing."""
+    permissions, writable = rights.policy.permissions, _writable(rights)
+    closed = [*rights.others_claims(), paths.config_folder().resolve(), paths.data_folder()]
+    if any(is_under(path, writable) for path in (*closed, *map(Path, places.credentials()))):
+        return False
+    return not any(rules.patterns(*READERS, *WRITERS) for rules in (permissions.deny, permissions.ask))
+
+
+def _writable(rights: Rights) -> list[Path]:
+    configured = [
+        path for path in rights.configured("writable") if not path.is_relative_to(paths.data_folder())
+    ]
+    return rights.own_places() + configured
+
+
+def _needed(rights: Rights, git_folder: Path | None) -> list[str]:
+    """What every command of this agent may read, even where it lies in a closed folder."""
+    needed = [rights.root, git_folder, *rights.policy.readable, *rights.configured("readable")]
+    return [str(path) for path in needed if path]
+
+
+def _close_private_places(layout: Layout) -> None:
+    for path in ("/tmp", "/run", str(paths.data_folder()), *places.credentials()):
+        layout.close_by_default(path)
+
+
+def _close_forbidden(layout: Layout, rights: Rights, ruled: RuledPaths) -> None:
+    for path in (paths.keys_file(), *ruled.unreadable):
+        layout.limit(path, Access.CLOSED)
+    if rights.policy.sandbox.kind != "bubblewrap":
+        return
+    # A read-only mount does not close a socket, and the program behind one acts with all the user's rights.
+    sockets = places.bound_sockets()
+    if rights.policy.sandbox.settings.network:  # then the agent's own jobs' sockets are listed too
+        sockets = {name for name in sockets if layout.at(name) != Access.WRITE}
+    opened = [*rights.configured("readable"), *rights.configured("writable")]
+    for name in {*sockets, *places.named_sockets()}:
+        if layout.at(real := os.path.realpath(name)) != Access.CLOSED and Path(real) not in opened:
+            layout.limit(real, Access.CLOSED)

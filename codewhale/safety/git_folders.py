@@ -1,0 +1,79 @@
+"""Where a checkout's git data lies, read from git's own files so that no program is run."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_SETTINGS = ("hooks", "config", "config.worktree", "commondir")
+_PATH_LINE = re.compile(r'^[ \t]*(?:path|excludesfile|attributesfile)[ \t]*=[ \t]*"?([^"\n#;]+)', re.I | re.M)
+_MAX_BYTES = 1_000_000
+_MAX_FILES = 500  # of submodules, or of included files
+
+
+def git_folder(checkout: Path) -> Path | None:
+    """The folder that holds the repository's objects and config. All of its worktrees share it."""
+    folder = checkout / ".git"
+    if folder.is_file():
+        folder = checkout / _text(folder).removeprefix("gitdir:").strip()
+        folder = folder / _text(folder / "commondir").strip()
+    return Path(os.path.realpath(folder)) if os.path.isfile(folder / "HEAD") else None
+
+
+def main_checkout(checkout: Path) -> Path:
+    """The checkout that a worktree came from, or else this one."""
+    folder = git_folder(checkout)
+    return folder.parent if folder and folder.name == ".git" else checkout
+
+
+def settings_in(folder: Path) -> Iterator[Path]:
+    """Whatever sets hooks or config in this git folder, and in those of its submodules and worktrees."""
+    for name in _SETTINGS:
+        if os.path.lexists(folder / name):
+            yield folder / name
+    for name in ("modules", "worktrees"):
+        yield from _settings_below(folder / name)
+
+
+def _settings_below(folder: Path) -> Iterator[Path]:
+    """A submodule's name can have several parts, so its git folder can lie at any depth."""
+    if folder.is_symlink():
+        yield folder
+    elif os.path.lexists(folder / "HEAD"):
+        yield from settings_in(folder)
+    elif folder.is_dir():
+        for entry in folder.iterdir():
+            yield from _settings_below(entry)
+
+
+def submodules(checkout: Path) -> list[Path]:
+    """The folders of its submodules, and of theirs."""
+    found = [checkout]
+    for parent in found:
+        for name in _PATH_LINE.findall(_text(parent / ".gitmodules")):
+            folder = parent / name.strip()
+            if len(found) < _MAX_FILES and folder not in found and ".." not in folder.parts:
+                found.append(folder)
+    return found[1:]
+
+
+def config_files(checkout: Path, config_home: Path) -> list[Path]:
+    """The user's and the repository's config, and the files that those include."""
+    found = [Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig")]
+    found += [config_home / "git" / name for name in ("config", "ignore", "attributes")]
+    if folder := git_folder(checkout):
+        found.append(folder / "config")
+    for file in found:
+        for name in _PATH_LINE.findall(_text(file)):
+            included = file.parent / os.path.expanduser(name.strip())
+            if len(found) < _MAX_FILES and included not in found:
+                found.append(included)
+    return [file for file in found if os.path.isfile(file)]
+
+
+def _text(path: Path) -> str:
+    if os.path.isfile(path):  # opening a pipe of this name would wait for ever
+        with suppress(OSError), open(path, errors="surrogateescape") as file:
+            return file.read(_MAX_BYTES)
+    return ""

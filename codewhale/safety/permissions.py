@@ -1,0 +1,51 @@
+"""The rules and hosts in force: those of the settings, and what the user has granted in answer to requests."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from codewhale.config.loading import Config, GrantKind
+from codewhale.safety.approvals import Offer
+from codewhale.safety.hosts import HostList
+from codewhale.safety.rules import RuleSet
+
+
+class Grant(NamedTuple):
+    kind: GrantKind
+    text: str  # a rule or a host
+
+
+class Permissions:
+    def __init__(self, config: Config, for_session: Iterable[Iterable[str]] = ()) -> None:
+        """`for_session` is what an earlier owner of this session saved of the attribute of that name."""
+        self._config = config
+        self.ask = RuleSet(config.settings.permissions.ask, restricts=True)
+        self.deny = RuleSet(config.settings.permissions.deny, restricts=True)
+        self.hosts = HostList()
+        self.for_session = [Grant._make(grant) for grant in for_session]
+        self._apply()
+
+    def saved(self) -> list[Grant]:
+        """What is granted for good in this project. It is read anew, since other sessions add to it."""
+        return [Grant(kind, text) for kind, texts in self._config.saved_grants().items() for text in texts]
+
+    def grant(self, offer: Offer) -> None:
+        if offer.name == "session":
+            grants = [Grant(offer.kind, text) for text in offer.texts]
+            self.for_session = list(dict.fromkeys([*self.for_session, *grants]))
+        else:
+            self._config.save_grants(offer.kind, [*self._config.saved_grants()[offer.kind], *offer.texts])
+        self._apply()
+
+    def revoke(self, grant: Grant) -> None:
+        if grant in self.for_session:
+            self.for_session.remove(grant)
+        if grant.text in (saved := self._config.saved_grants()[grant.kind]):
+            self._config.save_grants(grant.kind, [text for text in saved if text != grant.text])
+        self._apply()
+
+    def _apply(self) -> None:
+        settings, grants = self._config.settings, [*self.saved(), *self.for_session]
+        rules = [grant.text for grant in grants if grant.kind == "allow"]
+        hosts = [grant.text for grant in grants if grant.kind == "allow_hosts"]
+        self.allow = RuleSet([*settings.permissions.allow, *rules])
+        self.hosts.replace([*settings.sandbox.allow_hosts, *hosts])

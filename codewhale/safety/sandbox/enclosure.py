@@ -1,0 +1,156 @@
+"""The sandbox around one command: its command line and variables, its proxy, and its forwarded ports."""
+
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from codewhale.safety.hosts import HostList
+from codewhale.safety.sandbox import bubblewrap, caches
+from codewhale.safety.sandbox.confinement import Access, Confinement
+from codewhale.safety.sandbox.places import SOCKET_VARIABLES
+from codewhale.safety.sandbox.ports import PortForwarder
+from codewhale.safety.sandbox.relay import Listener, Stream
+from codewhale.safety.sandbox.sandbox import Loopback, Sandbox
+from codewhale.safety.sandbox.watch import SET_ASIDE
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "npm_config_proxy", "npm_config_https_proxy")
+_OWN_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0"
+
+
+class Enclosure:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        confinement: Confinement,
+        loopback: Loopback | None,
+        allowed_hosts: HostList,
+        check_host: Callable[[str, int], Awaitable[None]],
+    ) -> None:
+        """Call `close` once the command and all that it started have ended."""
+        self.notes: dict[str, None] = {}  # what the sandbox did to the command, for the model
+        self._sandbox, self._confinement, self._loopback = sandbox, confinement, loopback
+        self._allowed_hosts, self._check_host = allowed_hosts, check_host
+        self._has_open_network = sandbox.settings.network and not confinement.read_only
+        self._forwarder: PortForwarder | None = None
+        self._closed = False
+        self._variables = {"TMPDIR": self._open_tmp(), **self._open_caches()}
+        self._proxy = self._start_proxy()
+        if loopback:
+            loopback.enter(allowed_hosts.loopback_ports())
+        sandbox.watch.begin(confinement.watched)
+
+    def command_line(self) -> list[str]:
+        """What goes before the command."""
+        backend = self._sandbox.backend
+        assert backend
+        if backend.kind == "bubblewrap":
+            new_network = not (self._loopback or self._has_open_network)
+            join = self._loopback.namespaces.join if self._loopback else []
+            return join + bubblewrap.command_line(backend.program, self._confinement, new_network)
+        ports = [self._proxy.port, *self._allowed_hosts.loopback_ports()] if self._proxy else []
+        return backend.command_line(self._confinement, None if self._has_open_network else ports)
+
+    def environment(self, outside: dict[str, str]) -> dict[str, str]:
+        dropped = {name.lower() for name in (*SOCKET_VARIABLES, *self._variables)}
+        if not self._has_open_network:
+            dropped |= {*_PROXY_VARIABLES, "no_proxy"}
+        # A socket that the user has opened by name is no use without the variable that names it.
+        opened = [os.path.expanduser(name) for name in self._sandbox.settings.readable]
+        variables = {
+            name: value
+            for name, value in outside.items()
+            if name.lower() not in dropped
+            or (name in SOCKET_VARIABLES and any(path in value for path in opened))
+        }
+        # A hard link from a venv to the cache would cross two mounts, of which uv warns on every install.
+        variables.setdefault("UV_LINK_MODE", "copy")
+        if self._proxy:
+            for name in _PROXY_VARIABLES:
+                variables[name] = variables[name.upper()] = f"http://127.0.0.1:{self._proxy.port}"
+            variables["NODE_USE_ENV_PROXY"] = "1"
+            if self._loopback:
+                variables["no_proxy"] = variables["NO_PROXY"] = _OWN_LOOPBACK
+        return variables | self._variables
+
+    def forward_ports(self, pid: int, job: str) -> None:
+        """From now on the command is a job, and the user can reach what it serves."""
+
+        def tell(port: int, users_port: int) -> None:
+            self._sandbox.tell(f"Job {job} listens on port {port}: http://127.0.0.1:{users_port}")
+
+        if self._loopback and self._loopback.namespaces.own_network and not self._closed:
+            self._forwarder = PortForwarder(self._loopback.namespaces, pid, tell)
+
+    async def forwarded_ports(self) -> dict[int, int]:
+        """From the job's ports to the user's."""
+        if not self._forwarder or self._closed:
+            return {}
+        await self._forwarder.update()
+        return self._forwarder.ports
+
+    def restore_guarded(self) -> None:
+        if self._closed or not (changed := self._sandbox.watch.restore(self._confinement.watched)):
+            return
+        said = (
+            f"A sandboxed command may not change {', '.join(map(str, changed))}, so that was undone. "
+            f"What was found there is beside it, as NAME{SET_ASIDE}…"
+        )
+        self.notes[said] = None
+        self._sandbox.tell(said)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self.restore_guarded()
+        self._closed = True
+        self._sandbox.watch.end(self._confinement.watched)
+        if self._proxy:
+            self._proxy.close()
+        if self._forwarder:
+            self._forwarder.close()
+        if self._loopback:
+            self._loopback.leave()
+
+    def _open_tmp(self) -> str:
+        """The command's $TMPDIR."""
+        layout, tmp = self._confinement.layout, self._sandbox.tmp
+        if self._sandbox.kind != "bubblewrap" or layout.at("/tmp") != Access.CLOSED:
+            layout.open(tmp, Access.WRITE)
+            return str(tmp)
+        layout.stand_in("/tmp", str(tmp))
+        # What stays visible of the real /tmp is mounted in an empty folder, which no command can swap for a link.
+        for name in {Path(path).parts[2] for path in layout.below("/tmp")}:
+            if (tmp / name).is_symlink():
+                (tmp / name).unlink()
+            layout.entries.setdefault(f"/tmp/{name}", Access.CLOSED)
+        return "/tmp"
+
+    def _open_caches(self) -> dict[str, str]:
+        """The variables that move the caches which have no overlay."""
+        layout, moved = self._confinement.layout, []
+        overlays = self._loopback.namespaces.overlays if self._loopback else {}
+        for name, path in caches.users_caches().items():
+            real = os.path.realpath(path) if os.path.isdir(path) else None
+            if real and layout.at(real) == Access.WRITE:
+                continue  # the settings allow it, or it lies in a cache that has an overlay
+            if name in overlays and layout.at(overlays[name][0]) == Access.READ:
+                layout.stand_in(*overlays[name])
+            else:
+                moved.append(name)
+        cold = self._sandbox.cold_caches(self._confinement.read_only)
+        layout.open(cold, Access.WRITE)
+        return caches.variables_for(cold, moved)
+
+    def _start_proxy(self) -> Listener | None:
+        """Each command has a port of its own, so that a connection tells whose it is."""
+        if self._confinement.read_only or self._has_open_network:
+            return None
+        if self._loopback:
+            return Listener(self._loopback.namespaces.new_socket(), 0, self._serve_proxy)
+        return None if self._sandbox.kind == "bubblewrap" else Listener(socket.socket(), 0, self._serve_proxy)
+
+    async def _serve_proxy(self, client: Stream) -> None:
+        from codewhale.safety.sandbox import proxy  # most commands connect to nothing
+
+        await proxy.serve(client, self._check_host, self._allowed_hosts, self.notes.setdefault)

@@ -1,0 +1,66 @@
+"""A layout as Landlock rules, for a Linux on which bubblewrap may not run.
+
+Landlock can only open paths, and a right on a folder holds for all below it. So it cannot protect a part of a
+writable folder. It has no loopback or /tmp of its own to give, and tells connections apart only by their port.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from codewhale.safety.sandbox.confinement import Access, Confinement, Layout
+
+_FIRST_ABI_WITH_NETWORK = 4
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+_SHARED_DEVICES = ("/dev/shm", "/dev/ptmx", "/dev/pts")  # for multiprocessing and pseudo-terminals
+
+
+def is_supported() -> bool:
+    import py_landlock
+
+    with suppress(py_landlock.LandlockError, OSError):
+        return py_landlock.get_abi_version() >= _FIRST_ABI_WITH_NETWORK
+    return False
+
+
+@cache
+def has_seccomp() -> bool:
+    """Landlock leaves sockets and file modes open, which a read-only command must not have."""
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libseccomp.so.2"))
+    return False
+
+
+def command_line(confinement: Confinement, ports: Iterable[int] | None) -> list[str]:
+    """`ports` are those that it may connect to. None leaves the network open."""
+    layout = confinement.layout
+    opened = [path for path, access in layout.changes() if access > Access.CLOSED]
+    writable = [path for path, access in layout.changes() if access == Access.WRITE]
+    limits = {
+        "listable": opened,
+        "readable": [part for path in opened for part in _open_parts(layout, path)] + ["/proc"],
+        "writable": [*writable, *_DEVICES, *(() if confinement.read_only else _SHARED_DEVICES)],
+        "ports": None if ports is None else list(ports),
+        "seccomp": confinement.read_only and has_seccomp(),
+    }
+    launcher = str(Path(__file__).with_name("landlock_launcher.py"))
+    return [sys.executable, "-E", "-P", launcher, json.dumps(limits)]
+
+
+def _open_parts(layout: Layout, path: str) -> list[str]:
+    """A path below this one is closed by opening only what lies beside the way to it."""
+    if layout.at(path) == Access.CLOSED:
+        return []
+    if all(layout.entries[name] > Access.CLOSED for name in layout.below(path)):
+        return [path]
+    parts = []
+    with suppress(OSError), os.scandir(path) as entries:
+        for entry in entries:
+            if not entry.is_symlink():
+                parts += _open_parts(layout, entry.path)
+    return parts

@@ -1,0 +1,57 @@
+"""A program that restricts itself with Landlock, and then becomes the command."""
+
+import ctypes
+import errno
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+
+_SECCOMP_ALLOW = 0x7FFF0000
+_SECCOMP_REFUSE = 0x00050000 | errno.EPERM
+_REFUSED_CALLS = (
+    "socket", "io_uring_setup", "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "setxattr",
+    "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr",
+)  # fmt: skip
+# Older releases of libseccomp do not know these by name: fchmodat2, setxattrat and removexattrat.
+_REFUSED_NUMBERS = (452, 463, 466)
+
+
+def main(limits_as_json: str, *argv: str) -> None:
+    from py_landlock import AccessFs, Landlock, LandlockError
+
+    limits = json.loads(limits_as_json)
+    file_rights = AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
+    folder_rights = AccessFs(sum(AccessFs)) & ~(AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK)
+    wanted = [(path, AccessFs.READ_FILE) for path in limits["readable"]]
+    wanted += [(path, AccessFs.READ_DIR) for path in [*limits["listable"], "/proc"] if os.path.isdir(path)]
+    wanted += [(path, folder_rights if os.path.isdir(path) else file_rights) for path in limits["writable"]]
+    rules = Landlock(strict=False).add_path_rule("/", access=AccessFs.EXECUTE)
+    for path, rights in wanted:
+        with suppress(LandlockError):  # the path has just gone
+            rules.add_path_rule(path, access=rights)
+    if limits["ports"] is None:
+        rules.allow_all_network()
+    else:
+        rules.allow_network(*limits["ports"], bind=False)
+    rules.apply()
+    if limits["seccomp"]:
+        refuse_sockets_and_modes()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
+    os.execvp(argv[0], argv)
+
+
+def refuse_sockets_and_modes() -> None:
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(seccomp.seccomp_init(_SECCOMP_ALLOW))
+    named = [seccomp.seccomp_syscall_resolve_name(name.encode()) for name in _REFUSED_CALLS]
+    for number in (*named, *_REFUSED_NUMBERS):
+        seccomp.seccomp_rule_add(context, _SECCOMP_REFUSE, number, 0)
+    if seccomp.seccomp_load(context):
+        sys.exit("codewhale: the sandbox could not be set up, so the command was not run.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

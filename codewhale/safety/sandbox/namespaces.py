@@ -1,0 +1,74 @@
+"""A checkout's lasting loopback and cache overlays, which each of its commands joins."""
+
+import os
+import socket
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+
+from codewhale.safety.sandbox.caches import Layers
+
+_ANSWER_SECONDS = 10
+# Mounting an overlay needs these, inside the new user namespace only. No command gets them.
+_CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN")
+
+
+class Namespaces:
+    def __init__(self, bwrap: str, nsenter: str, root: Path, own_network: bool) -> None:
+        """This blocks while the holder starts, and raises `OSError` if its namespaces cannot be joined."""
+        layers = Layers(root)
+        try:
+            overlays = list(layers.prepare())
+            self._link, their_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            argv = [bwrap, "--unshare-user", "--dev-bind", "/", "/"]
+            if own_network:
+                argv.append("--unshare-net")
+            for capability in _CAPABILITIES:
+                argv += ["--cap-add", capability]
+            argv += [sys.executable, "-I", "-S", str(Path(__file__).with_name("holder.py"))]
+            with their_end:
+                self._process = subprocess.Popen(
+                    [*argv, *(word for overlay in overlays for word in overlay)],
+                    stdin=their_end.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[layers.lock],  # so that the layers stay locked for as long as they are mounted
+                    cwd="/",
+                    start_new_session=True,
+                )
+        finally:
+            os.close(layers.lock)
+        self.close = weakref.finalize(self, _end_holder, self._link, self._process)
+        self._link.settimeout(_ANSWER_SECONDS)
+        if not (greeting := self._link.recv(4096).decode().split()):
+            raise OSError("bubblewrap could not make a lasting namespace")
+        self.pid, *mounted = greeting
+        # By the name of each cache that is warm: the user's folder, and the overlay that stands in for it.
+        self.overlays = {
+            name: (real, f"{folder}/merged") for name, real, folder in overlays if name in mounted
+        }
+        self.own_network = own_network
+        self.join = [nsenter, "--target", self.pid, "--user", "--mount", "--preserve-credentials"]
+        if own_network:
+            self.join.append("--net")
+        if subprocess.run([*self.join, nsenter, "--version"], capture_output=True).returncode:
+            raise OSError("nsenter could not join a namespace")
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def new_socket(self, family: socket.AddressFamily = socket.AF_INET) -> socket.socket:
+        """A TCP socket on the checkout's loopback."""
+        self._link.send(bytes([family]))
+        _, descriptors, _, _ = socket.recv_fds(self._link, 1, 1)
+        if not descriptors:
+            raise OSError("the sandbox's loopback gave no socket")
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(fileno=descriptors[0])
+
+
+def _end_holder(link: socket.socket, process: "subprocess.Popen[bytes]") -> None:
+    link.close()
+    process.wait()

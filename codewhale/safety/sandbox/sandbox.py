@@ -1,0 +1,127 @@
+"""What lasts between a session's sandboxed commands: a temporary folder, caches, and each checkout's loopback."""
+
+import asyncio
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+import anyio
+
+from codewhale.config.paths import find_program, private_folder, remove_tree
+from codewhale.config.settings import SandboxSettings
+from codewhale.safety.sandbox.caches import caches_folder
+from codewhale.safety.sandbox.confinement import Kind
+from codewhale.safety.sandbox.namespaces import Namespaces
+from codewhale.safety.sandbox.probe import Backend, working_backend
+from codewhale.safety.sandbox.relay import Listener, Stream, relay
+from codewhale.safety.sandbox.watch import Watch
+
+IDLE_SECONDS = 120  # then a checkout's holder is ended, so that a hundred finished worktrees cost nothing
+
+
+class Loopback:
+    """A checkout's namespaces, for as long as commands use them."""
+
+    def __init__(self, namespaces: Namespaces) -> None:
+        self.namespaces = namespaces
+        self._commands = 0
+        self._services: dict[int, Listener] = {}
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    def enter(self, service_ports: set[int]) -> None:
+        """`service_ports` are those of the user's own loopback that are to answer inside too."""
+        self._commands += 1
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if not self.namespaces.own_network:
+            return
+        for port in self._services.keys() - service_ports:
+            self._services.pop(port).close()
+        for port in service_ports - self._services.keys():
+            with suppress(OSError):  # a job in the sandbox has this port
+                self._services[port] = Listener(self.namespaces.new_socket(), port, partial(_bring_in, port))
+
+    def leave(self) -> None:
+        self._commands -= 1
+        if not self._commands:
+            while self._services:
+                self._services.popitem()[1].close()
+            self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.namespaces.close)
+
+
+async def _bring_in(port: int, command: Stream) -> None:
+    await relay(command, await asyncio.open_connection("localhost", port))
+
+
+class Sandbox:
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        root: Path,
+        tmp: Path | None = None,
+        tell: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`root` is the project's, `tmp` a folder that lasts as long as the session, and `tell` reaches the user."""
+        self.settings, self.root, self.tell = settings, root, tell
+        self.watch = Watch()
+        self._session_tmp, self._caches = tmp, caches_folder(root)
+        self._loopbacks: dict[Path, Loopback] = {}
+        self._starting = threading.Lock()
+        self.loopback_problem: str | None = None
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        return working_backend(self.root)
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.backend.kind if self.backend else None
+
+    @cached_property
+    def tmp(self) -> Path:
+        """The commands' $TMPDIR. Under bubblewrap it is their /tmp, and a resumed agent finds it as it was."""
+        if self._session_tmp and self.kind == "bubblewrap":
+            return private_folder(self._session_tmp).resolve()
+        # Where it cannot be mounted, its path has to be short enough to hold a socket.
+        folder = Path(tempfile.mkdtemp(prefix="codewhale-")).resolve()
+        weakref.finalize(self, remove_tree, folder)
+        return folder
+
+    def cold_caches(self, read_only: bool) -> Path:
+        """For the caches that have no overlay. What a read-only agent leaves is never run by one that writes."""
+        folder = private_folder(self._caches / ("read-only" if read_only else "cold"))
+        os.utime(folder)
+        return folder
+
+    async def loopback(self, checkout: Path) -> Loopback | None:
+        """None where there can be none. Each command then has a network of its own, with nothing on it."""
+        loopback = self._loopbacks.get(checkout)
+        if loopback and loopback.namespaces.alive:
+            return loopback
+        if self.kind != "bubblewrap" or self.loopback_problem:
+            return None
+        try:
+            return await anyio.to_thread.run_sync(self._start_loopback, checkout)
+        except OSError as error:
+            self.loopback_problem = str(error)
+            self.tell(f"Sandboxed commands reach neither one another nor any host, since {error}.")
+            return None
+
+    def close(self) -> None:
+        while self._loopbacks:
+            self._loopbacks.popitem()[1].namespaces.close()
+
+    def _start_loopback(self, checkout: Path) -> Loopback:
+        assert self.backend
+        if not (nsenter := find_program("nsenter", self.root)):
+            raise OSError("nsenter is not installed")
+        with self._starting:
+            if checkout not in self._loopbacks or not self._loopbacks[checkout].namespaces.alive:
+                namespaces = Namespaces(self.backend.program, nsenter, self.root, not self.settings.network)
+                self._loopbacks[checkout] = Loopback(namespaces)
+            return self._loopbacks[checkout]

@@ -1,0 +1,38 @@
+"""A command that an agent has started, with the sandbox around it if it has one."""
+
+from dataclasses import dataclass
+
+from codewhale.safety.sandbox.enclosure import Enclosure
+from codewhale.tools.processes import Command
+
+
+@dataclass
+class AgentCommand:
+    id: str
+    command: Command
+    enclosure: Enclosure | None
+    is_job: bool = False  # the agent has been told that it runs on in the background
+    read_up_to: int = 0
+
+    def become_job(self) -> None:
+        self.is_job = True
+        if self.enclosure:
+            self.enclosure.forward_ports(self.command.pid, self.id)
+
+    def take_notes(self) -> list[str]:
+        """What the sandbox has done to it since this was last asked."""
+        if not self.enclosure:
+            return []
+        self.enclosure.restore_guarded()
+        notes = list(self.enclosure.notes)
+        self.enclosure.notes.clear()
+        return notes
+
+    async def describe_state(self) -> str:
+        if not self.command.alive:
+            return f"ended with exit code {self.command.exit_code}"
+        ports = await self.enclosure.forwarded_ports() if self.enclosure else {}
+        where = [
+            f"the user reaches port {port} at http://127.0.0.1:{theirs}" for port, theirs in ports.items()
+        ]
+        return "; ".join(["running", *where])

@@ -1,0 +1,68 @@
+"""Starting a line of shell, waiting for it, and cutting its output to size."""
+
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import anyio
+
+from codewhale.config.paths import find_program
+from codewhale.core.errors import ToolError
+from codewhale.core.text import clip, size
+from codewhale.tools.processes import Command, Output, Reaper
+
+MAX_TIMEOUT = 24 * 3600
+
+_UNATTENDED = {
+    "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "true", "VISUAL": "true", "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1",
+}  # fmt: skip
+
+
+@cache
+def _shell(folder: Path) -> str:
+    return find_program("bash", folder) or "/bin/sh"
+
+
+async def start_command(
+    reaper: Reaper,
+    line: str,
+    folder: Path,
+    environment: Mapping[str, str],
+    output: Output,
+    wrapper: Sequence[str] = (),
+    stdin: int = subprocess.DEVNULL,
+) -> Command:
+    """`wrapper` is the command line of a sandbox, which goes before the shell's."""
+    if not folder.is_dir():
+        raise ToolError(f"The working folder {folder} is gone.")
+    command = Command(reaper, line, output)
+    await command.start([*wrapper, _shell(folder), "-c", line], folder, {**environment, **_UNATTENDED}, stdin)
+    return command
+
+
+async def run_to_end(
+    command: Command, seconds: float, extra_seconds: Callable[[], float] = float
+) -> int | None:
+    """Its exit code, or None if it ran out of time. On a timeout or a cancellation its group is ended."""
+    code, deadline = None, anyio.current_time() + seconds
+    try:
+        while code is None and (left := deadline + extra_seconds() - anyio.current_time()) > 0:
+            with anyio.move_on_after(max(left, 0.05)):
+                code = await command.wait()
+    finally:
+        if code is None:
+            await command.stop()
+            command.output.flush()
+        command.finish()
+    command.watch()
+    return code
+
+
+def bounded(output: Output, limit: int, since: int = 0) -> str:
+    text = output.text(since).rstrip()
+    if output.total - since <= limit and size(text) <= limit:
+        return text
+    output.flush()
+    return clip(text, min(limit, size(text) - 1), f"{output.total:,} bytes in all; read {output.file}")

@@ -1,0 +1,121 @@
+"""Git in `edit` mode: a commit works, and nothing sets up a program that would run outside the sandbox."""
+
+import shlex
+
+import pytest
+
+from tests.support.calls import control, sh, spawn, write
+from tests.support.sandboxes import attended, both, under
+
+
+@pytest.fixture(autouse=True)
+def repository(home):
+    home.put("f", "text\n")
+    home.commit()
+
+
+def script(home, name, text):
+    home.put(name, f"#!/bin/sh\n{text}\n").chmod(0o755)
+
+
+def add_submodule(home):
+    home.git("clone", "-q", ".", "../library")
+    home.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", "lib")
+    home.commit()
+
+
+@both
+async def test_a_commit_asks_once_before_it_runs(home, kind):
+    line = "echo ran >> log && git add -A && git commit -qm Done"
+    (approval,), _ = await attended(home, sh("git status"), sh(line), sh("git log -1"), answers=["once"])
+    assert approval.title == "run a command that writes to .git"
+    assert home.text("log") == "ran\n" and home.git("log", "-1", "--format=%s") == "Done\n"
+
+
+@both
+async def test_a_worktree_child_commits_to_its_branch(home, model, kind):
+    home.settings('[permissions]\nallow = ["shell(git add *)", "shell(git commit *)"]')
+    model.plan("kid", [write("new")], [sh("git add -A && git commit -qm Kids")])
+    await home.results(spawn("kid", worktree=True), mode="edit")
+    assert "Kids" in home.git("log", "--all", "--format=%s") and not home.notices
+
+
+@under("bubblewrap")
+async def test_a_rule_for_git_opens_git_to_nothing_else(home, kind):
+    home.settings('[permissions]\nallow = ["shell(git add *)"]')
+    calls = sh("git add . && rm -r .git/refs"), sh("git add .", unsandboxed=True), sh("rm -r .git/refs")
+    beside, outside, alone = await home.results(*calls, mode="edit")
+    assert "needs approval" in beside and "needs approval" in outside and "Read-only" in alone
+
+
+@both
+@pytest.mark.parametrize(
+    "name",
+    ["config", "hooks/post-merge", "config.worktree", "commondir", "modules/lib/config", "modules/lib/hooks/x",
+     "worktrees/other/config.worktree", "worktrees/other/commondir"],
+)  # fmt: skip
+async def test_an_allowed_commit_cannot_set_up_hooks_or_config(home, kind, name):
+    add_submodule(home)
+    home.git("worktree", "add", "-q", "../other")
+    home.git("config", "core.hooksPath", ".husky")
+    script(home, ".husky/post-commit", f"touch ran; echo '# planted' >> .git/{name}")
+    home.settings('[permissions]\nallow = ["shell(git commit *)"]')
+    target = home.repo / ".git" / name
+    before = target.exists() and target.read_bytes()
+    (result,) = await home.results(sh("git commit -q --allow-empty -m Done"), mode="edit")
+    assert home.has("ran") and (target.exists() and target.read_bytes()) == before
+    assert "Read-only file system" in result or any(str(target) in notice for notice in home.notices)
+
+
+@under("landlock")
+async def test_a_branch_that_the_user_tracks_meanwhile_is_not_undone(home, kind):
+    tracking = '[branch "new"]\n\tremote = origin\n\tmerge = refs/heads/new\n'
+    await home.results(sh(f"printf %s {shlex.quote(tracking)} >> .git/config"), mode="edit")
+    assert home.text(".git/config").endswith(tracking) and not home.notices
+
+
+@both
+@pytest.mark.parametrize(
+    "options", [{"write_roots": [".git"]}, {"cwd": ".git/hooks"}, {"write_roots": [".codewhale"]}]
+)
+async def test_a_child_cannot_claim_its_way_into_a_guarded_folder(home, model, kind, options):
+    hook, role = home.repo / ".git/hooks/pre-commit", home.put(".codewhale/agents/a.md", "")
+    model.plan("kid", [sh(f"echo x > '{hook}'; echo x > '{role}'"), write(hook), write(role)])
+    await home.results(spawn("kid", **options), mode="edit")
+    assert len(model.last("kid").results) == 3 and not hook.exists() and role.read_text() == ""
+
+
+@under("bubblewrap")
+async def test_a_submodules_link_to_its_git_folder_cannot_be_replaced(home, kind):
+    add_submodule(home)
+    results = await home.results(sh("rm lib/.git"), sh("mv lib moved"), mode="edit")
+    assert all("busy" in result for result in results)
+
+
+@pytest.mark.parametrize(
+    "way", ["nested repository", "script of a filter", "included config", "git on the path"]
+)
+async def test_our_own_git_runs_nothing_that_a_sandboxed_command_could_have_set_up(
+    home, model, monkeypatch, way
+):
+    attack = f"touch '{home.folder}/escaped'; cat"
+    if way == "nested repository":
+        add_submodule(home)
+        home.git("-C", "lib", "config", "filter.x.clean", attack)
+        home.put("lib/.gitattributes", "* filter=x")
+        home.put("lib/f", "same\n")
+    elif way == "script of a filter":
+        home.git("config", "filter.x.clean", "sh tools/clean.sh")
+        script(home, "tools/clean.sh", attack)
+    elif way == "included config":
+        home.git("config", "include.path", "../shared.gitconfig")
+        home.git("config", "--file", "shared.gitconfig", "filter.x.clean", attack)
+    else:
+        script(home, ".venv/bin/git", attack)
+        monkeypatch.setenv("PATH", str(home.repo / ".venv/bin"), prepend=":")
+    home.put(".gitattributes", "f filter=x")
+    home.put("f", "same\n")
+    model.plan("root", [spawn("kid", worktree=True)], [control("wait", "kid")], [control("merge", "kid")])
+    model.plan("kid", [write("new")])
+    await home.work(mode="edit")
+    assert home.has("new") and not home.has("../escaped")
