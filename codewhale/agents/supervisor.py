@@ -123,6 +123,12 @@ class Supervisor:
             worker.stop(ending := _ending_for(error))
             if ending.cause == "storage" or ending.status == "failed":
                 worker.run = None  # it may be ahead of the journal
+            if rests_as:  # The agent goes back to how it was, so its record will not show the reason.
+                self.team.tell(
+                    self.team.shop.keys.redact(
+                        f"The history of {record.name} was not compacted: {ending.reason}"
+                    )
+                )
         worker.free_slot()
         with anyio.CancelScope(shield=True):
             if not record.is_root:

@@ -29,12 +29,23 @@ ErrorKind = Literal[
 
 
 class ProviderError(CodewhaleError):
-    """A model request failed. `kind` decides what is tried next."""
+    """A model request failed. `kind` decides what is tried next.
 
-    def __init__(self, message: str, kind: ErrorKind = "rejected", retry_after: float | None = None) -> None:
+    `bad_request` means that the provider objected to the request itself, and not to the key or the address.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: ErrorKind = "rejected",
+        retry_after: float | None = None,
+        *,
+        bad_request: bool = False,
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.bad_request = bad_request
 
     @property
     def retryable(self) -> bool:

@@ -40,6 +40,7 @@ _WINDOW = re.compile(
     r"(?:> |context length is |prompt length is |context size \(|model with |tokens allowed \()(\d{3,})"
 )
 _MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
+_NOT_THE_REQUEST = ("transient", "rate_limit", "auth", "quota")
 _ADVICE = {"auth": "Check the key.", "quota": "Add credit, or choose another model."}
 
 
@@ -59,7 +60,8 @@ def classify(provider: str, status: int | None, body: str, headers: Mapping[str,
     message = f"{provider} {what}: {_words(error, body)}"
     if kind in _ADVICE:
         message = f"{message.removesuffix('.')}. {_ADVICE[kind]}"
-    return ProviderError(message, kind, _retry_after(headers, body))
+    bad_request = kind == "overflow" or (kind not in _NOT_THE_REQUEST and status in (None, 400, 422))
+    return ProviderError(message, kind, _retry_after(headers, body), bad_request=bad_request)
 
 
 def stated_window(error: ProviderError) -> int | None:

@@ -25,6 +25,7 @@ from codewhale.runner.batch import Batch
 from codewhale.runner.hooks import Hook, InnerHook
 from codewhale.runner.leg import Leg
 from codewhale.runner.memory import Memory
+from codewhale.runner.retry import without_refused_parts
 from codewhale.runner.tool import FunctionTool, Tool
 
 MAX_OUTPUT_RETRIES = 2
@@ -240,25 +241,14 @@ async def _call_model(leg: Leg, step: CallModel) -> None:
 
 async def _recover(leg: Leg, error: ProviderError) -> bool:
     """What a provider will not take back is dropped, once: a second time there is nothing left to drop."""
-    if error.kind == "reasoning" or error.kind == "images":
-        messages = [_without(error.kind, message) for message in leg.run.messages]
-        if messages != leg.run.messages:
-            await leg.record(Rewritten(why=error.kind, messages=tuple(messages)))
-            return True
+    messages = without_refused_parts(leg.run.messages, error)
+    if (error.kind == "reasoning" or error.kind == "images") and messages != leg.run.messages:
+        await leg.record(Rewritten(why=error.kind, messages=tuple(messages)))
+        return True
     for hook in leg.inner_hooks:
         if await hook.recover(leg, error):
             return True
     return False
-
-
-def _without(kind: str, message: Message) -> Message:
-    if kind == "reasoning" and isinstance(message, AssistantMessage):
-        return message.without_reasoning()
-    if kind == "images" and isinstance(message, ToolResult) and message.image:
-        return message.model_copy(
-            update={"image": None, "content": f"{message.content} (The model refused it.)"}
-        )
-    return message
 
 
 class _Tap(InnerHook):

@@ -1,7 +1,6 @@
 """Making room in the context window: a summary in place of the older turns."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from codewhale.core.errors import ProviderError
 from codewhale.core.messages import (
@@ -18,6 +17,7 @@ from codewhale.core.run import AgentRun, Entry, Rewritten
 from codewhale.core.text import clip, size
 from codewhale.runner.hooks import InnerHook
 from codewhale.runner.leg import Leg
+from codewhale.runner.retry import without_refused_parts
 
 MAX_RESERVE_TOKENS = 40_000
 MAX_KEPT_BYTES = 100_000
@@ -77,15 +77,22 @@ class Compaction(InnerHook):
         return True
 
     async def _summarise(self, leg: Leg, dropped: list[Message], room: int) -> tuple[str, Usage]:
+        """The summary is empty if none can ever be had. An error that can pass is raised, and parks the agent."""
         has_work = any(isinstance(message, AssistantMessage) for message in dropped)
-        if has_work and _bytes(dropped) < leg.share(2):  # estimates run high
-            ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
-            with suppress(ProviderError):
-                reply = await leg.ask(leg.request([*dropped, ask], "none"), quietly=True)
-                return (
-                    "" if reply.stop == "refusal" else clip(reply.text.strip(), max(room, 1000))
-                ), reply.usage
-        return "", Usage()
+        if not has_work or _bytes(dropped) >= leg.share(2):  # Twice the window, because estimates run high.
+            return "", Usage()
+        ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
+        try:
+            reply = await leg.ask(leg.request([*dropped, ask], "none"), quietly=True)
+        except ProviderError as error:
+            if (stripped := without_refused_parts(dropped, error)) != dropped:
+                return await self._summarise(leg, stripped, room)
+            if error.bad_request:
+                return "", Usage()
+            raise
+        if reply.stop == "refusal":
+            return "", reply.usage
+        return clip(reply.text.strip(), max(room, 1000)), reply.usage
 
     def _own_words(self, kept: list[Message], room: int) -> str:
         """All of them if they fit. Else the longest are clipped, and the first and the newest stay."""

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.calls import control, sh, spawn
 from tests.support.home import ask, idle
-from tests.support.server import failure
+from tests.support.server import Say, failure
 
 WINDOW = 12_000
 TODO = ("todo", {"items": [{"text": "paint the fence", "status": "doing"}]})
@@ -101,3 +101,47 @@ async def test_a_first_prompt_that_was_too_large_does_not_block_the_next(home, m
     long_job(model, "root", "SUMMARY", steps=0)
     assert (await home.work("word " * 20_000)).root.status == "interrupted"
     assert (await home.work("never mind", resume=True)).root.result == "finished"
+
+
+@pytest.mark.parametrize("status", [529, 429, 401, 402, 403, 404])
+@pytest.mark.parametrize("stated_window", [WINDOW, 200_000], ids=["nearly full", "overflowed"])
+async def test_an_outage_during_compaction_parks_the_agent_with_its_history_whole(
+    home, model, status, stated_window
+):
+    home.settings(window=stated_window)
+    model.plan("root", [spawn("kid")])
+    long_job(model, "kid", failure(status))
+    async with home.session() as session:
+        await ask(session)
+        kid = session.tree.resolve("kid")
+        assert (kid.status, kid.cause, kid.continuable) == ("interrupted", "provider", True)
+        asked_before = len(model.of("kid"))
+        long_job(model, "kid", "SUMMARY", steps=0)
+        assert (await ask(session, "", "kid")).record.result == "finished"
+    assert model.of("kid")[asked_before].results[0].startswith("100000")
+    assert "SUMMARY" in model.last("kid").told
+
+
+async def test_an_outage_during_compact_by_hand_is_told_and_changes_nothing(home, model):
+    long_job(model, "root", failure(401, "bad key"), steps=8)
+    async with home.session() as session:
+        await ask(session)
+        last_turn = model.last()
+        await session.manager.compact("root")
+        await idle(session)
+        assert session.tree.root.status == "completed"
+        await ask(session, "more")
+    assert model.last().extends(last_turn)
+    assert any("not compacted" in notice and "bad key" in notice for notice in home.notices)
+
+
+async def test_a_summary_is_asked_for_again_without_reasoning_that_was_refused(home, model):
+    model.plan("root", then=Say("words " * 500, reasoning="thoughts"))
+    async with home.session() as session:
+        for _ in range(4):
+            await ask(session)
+        model.first += [failure(400, "invalid_encrypted_content"), "SUMMARY"]
+        await session.manager.compact("root")
+        await idle(session)
+        await ask(session)
+    assert "SUMMARY" in model.last().told
