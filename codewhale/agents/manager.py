@@ -145,7 +145,7 @@ class SubAgentManager(Supervisor):
             if worker := self.workers.get(record.lineage):
                 worker.wants_compaction = True
             elif record.is_root:
-                self.launch(record, Ending(record.status, record.cause, record.reason, record.result))
+                self.launch(record, record.ending)
             else:
                 raise UsageError(f"{record.label} has ended, and its record never changes. Resume it first.")
 

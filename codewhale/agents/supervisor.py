@@ -1,5 +1,6 @@
 """The live agents: running each in a task of its own, and committing how it ends."""
 
+import logging
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -19,6 +20,9 @@ from codewhale.core.records import CRASH, CUT_OFF, AgentRecord, Ending
 from codewhale.core.run import Suspended
 from codewhale.runner.tool import Tool
 from codewhale.store import journal
+
+_log = logging.getLogger("codewhale")
+_log.addHandler(logging.NullHandler())  # With no handler at all, Python would write over the screen.
 
 
 class Supervisor:
@@ -121,7 +125,9 @@ class Supervisor:
                     rests_as = None
         except Exception as error:
             worker.stop(ending := _ending_for(error))
-            if ending.cause == "storage" or ending.status == "failed":
+            if ending.by_fault:
+                _log.exception("A fault in codewhale interrupted %s.", record.label)
+            if ending.cause == "storage" or ending.by_fault:
                 worker.run = None  # it may be ahead of the journal
             if rests_as:  # The agent goes back to how it was, so its record will not show the reason.
                 self.team.tell(
@@ -200,4 +206,5 @@ def _ending_for(error: Exception) -> Ending:
     if isinstance(error, CodewhaleError):
         return Ending("interrupted", "budget" if isinstance(error, Suspended) else "provider", str(error))
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return Ending("failed", None, f"a fault in codewhale: {error!r} at {place.filename}:{place.lineno}")
+    reason = f"a fault in codewhale: {error!r} at {place.filename}:{place.lineno}"
+    return Ending("interrupted", reason=reason, by_fault=True)

@@ -88,7 +88,7 @@ async def _run(
     record = session.tree.newest(record.lineage) if record else session.tree.root
     printer.result(record, None if record.lineage in session.manager.ran else queued)
     ran = [session.tree.newest(lineage) for lineage in session.manager.ran]
-    if any(each.status == "failed" for each in ran):
+    if any(agent.by_fault for agent in ran):
         return signals.exit_code or 1
     return signals.exit_code or (3 if any(each.cause in UNCHOSEN for each in ran) else 0)
 

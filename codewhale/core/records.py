@@ -94,6 +94,8 @@ class AgentRecord(BaseModel):
     cause: Cause | None = None
     reason: Str | None = None
     result: Str | None = None
+    # A fault of ours interrupted it. This is no `Cause`, because earlier releases refuse an unknown one.
+    by_fault: bool = False
     has_checkpoint: bool = True
     first_step: int = 0
     steps: int = 0  # of the whole lineage
@@ -123,12 +125,15 @@ class AgentRecord(BaseModel):
         return self.name if self.is_root else f"{self.name} ({self.id})"
 
     def end(self, ending: "Ending") -> None:
-        self.status, self.cause, self.reason, self.result = (
-            ending.status,
-            ending.cause,
-            ending.reason,
-            ending.result,
-        )
+        self.status = ending.status
+        self.cause = ending.cause
+        self.reason = ending.reason
+        self.result = ending.result
+        self.by_fault = ending.by_fault
+
+    @property
+    def ending(self) -> "Ending":
+        return Ending(self.status, self.cause, self.reason, self.result, self.by_fault)
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,7 @@ class Ending:
     cause: Cause | None = None
     reason: str | None = None
     result: str | None = None
+    by_fault: bool = False
 
 
 CRASH = Ending("interrupted", "crash", "its process died")

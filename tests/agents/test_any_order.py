@@ -63,7 +63,7 @@ class Story:
             assert [each.resumed_from for each in members] == [None, *(each.id for each in members[:-1])]
             assert not any(each.status == "cancelled" for each in members[:-1])
         for record in tree.records.values():
-            assert record.status != "failed", record.reason
+            assert not record.by_fault, record.reason
             assert record.brief.depth <= 2
             if not record.is_root and not record.live and record.lineage not in session.manager.workers:
                 assert self.ended.setdefault(record.id, record.model_copy()) == record

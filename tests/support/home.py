@@ -137,4 +137,4 @@ async def ask(session, text="go", agent="root", **options):
 async def idle(session):
     with anyio.fail_after(PATIENCE):
         await session.manager.wait_idle()
-    assert [each.reason for each in session.tree.records.values() if each.status == "failed"] == []
+    assert [each.reason for each in session.tree.records.values() if each.by_fault] == []
