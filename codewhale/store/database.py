@@ -5,10 +5,10 @@ import os
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -16,7 +16,12 @@ from codewhale.core.errors import StoreError
 
 Statement = tuple[str, Sequence[Any]]
 Migration = Sequence[str]
-_Job = tuple[Sequence[Statement], "asyncio.Future[None]"]
+
+
+class _Job(NamedTuple):
+    statements: Sequence[Statement]
+    keep: bool
+    done: "asyncio.Future[None]"
 
 
 class DamagedError(StoreError):
@@ -88,6 +93,9 @@ class Database:
         self._reader = open_database(path, migrations)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._writer: threading.Thread | None = None
+        # Only the writer's thread changes these two, so that it alone decides the order of writes.
+        self._connection: sqlite3.Connection | None = None
+        self._kept: list[Statement] = []
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         try:
@@ -95,13 +103,19 @@ class Database:
         except sqlite3.Error as error:
             raise failure(self.path, error) from error
 
-    async def commit(self, *statements: Statement) -> None:
-        """All or nothing, and on disk on return. A cancelled caller still learns the outcome."""
+    async def commit(self, *statements: Statement, keep: bool = False) -> None:
+        """All or nothing, and on disk on return. A cancelled caller still learns the outcome.
+
+        `keep` is for what has already happened: if the disk refuses it, no later commit lands without it.
+        With no statements, this writes only what was kept.
+        """
+        if not statements and not self._kept:
+            return
         if self._writer is None:
             self._writer = threading.Thread(target=self._write, name="journal", daemon=True)
             self._writer.start()
         done = asyncio.get_running_loop().create_future()
-        self._jobs.put((statements, done))
+        self._jobs.put(_Job(statements, keep, done))
         with anyio.CancelScope(shield=True):
             await done
 
@@ -112,26 +126,6 @@ class Database:
         self._reader.close()
 
     def _write(self) -> None:
-        connection: sqlite3.Connection | None = None
-
-        def transact(jobs: list[_Job]) -> Exception | None:
-            nonlocal connection
-            try:
-                if connection is None:
-                    connection = connect(self.path)
-                    connection.execute("PRAGMA synchronous = FULL")
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    for statements, _ in jobs:
-                        for sql, values in statements:
-                            connection.execute(sql, values)
-            except Exception as error:
-                if connection:  # one that was opened read-only would stay so after the disk is mended
-                    connection.close()
-                connection = None
-                return failure(self.path, error) if isinstance(error, sqlite3.Error) else error
-            return None
-
         while first := self._jobs.get():
             jobs = [first]
             while not self._jobs.empty():
@@ -139,25 +133,44 @@ class Database:
                     self._jobs.put(None)
                     break
                 jobs.append(job)
-            _answer(jobs, transact)
-        if connection:
-            connection.close()
+            self._write_group(jobs)
+        if self._connection:
+            self._connection.close()
+
+    def _write_group(self, jobs: list[_Job]) -> None:
+        error = self._transact([*self._kept, *(statement for job in jobs for statement in job.statements)])
+        if error and len(jobs) > 1:  # One bad job must not fail its neighbours.
+            for job in jobs:
+                self._write_group([job])
+            return
+        if error is None:
+            self._kept = []
+        elif isinstance(error, StoreError) and jobs[0].keep:
+            self._kept += jobs[0].statements
+        jobs[0].done.get_loop().call_soon_threadsafe(_settle, jobs, error)
+
+    def _transact(self, statements: list[Statement]) -> Exception | None:
+        try:
+            if self._connection is None:
+                self._connection = connect(self.path)
+                self._connection.execute("PRAGMA synchronous = FULL")
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                for sql, values in statements:
+                    self._connection.execute(sql, values)
+        except Exception as error:
+            if self._connection:  # One that was opened read-only would stay so after the disk is mended.
+                self._connection.close()
+            self._connection = None
+            return failure(self.path, error) if isinstance(error, sqlite3.Error) else error
+        return None
 
 
-def _answer(jobs: list[_Job], transact: Callable[[list[_Job]], Exception | None]) -> None:
-    error = transact(jobs)
-    if error and len(jobs) > 1:  # one bad job must not fail its neighbours
-        for job in jobs:
-            _answer([job], transact)
-        return
-
-    def settle() -> None:
-        for _, done in jobs:
-            if done.cancelled():
-                continue
-            if error:
-                done.set_exception(error)
-            else:
-                done.set_result(None)
-
-    jobs[0][1].get_loop().call_soon_threadsafe(settle)
+def _settle(jobs: list[_Job], error: Exception | None) -> None:
+    for job in jobs:
+        if job.done.cancelled():
+            continue
+        if error:
+            job.done.set_exception(error)
+        else:
+            job.done.set_result(None)

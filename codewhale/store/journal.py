@@ -12,7 +12,6 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, Field, TypeAdapter
 
 from codewhale.core.changes import Change
-from codewhale.core.errors import StoreError
 from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord, Ending, Mail, Setup
 from codewhale.core.run import Entry
@@ -54,18 +53,6 @@ class Journal(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(path, MIGRATIONS)
         self.damage: dict[str, None] = {}  # what could not be read, each said once
-        self.unsaved: list[Statement] = []
-
-    async def commit(self, *statements: Statement, keep: bool = False) -> None:
-        """`keep` is for what has already happened: if the disk refuses it, it goes with the next commit."""
-        earlier, self.unsaved = self.unsaved, []
-        if not earlier and not statements:
-            return
-        try:
-            await super().commit(*earlier, *statements)
-        except StoreError:
-            self.unsaved = [*earlier, *self.unsaved, *(statements if keep else ())]
-            raise
 
     def meta(self, key: str, default: Any = None) -> Any:
         for (value,) in self.query("SELECT value FROM meta WHERE key = ?", key):

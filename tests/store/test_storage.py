@@ -1,3 +1,4 @@
+import asyncio
 import resource
 import sqlite3
 import threading
@@ -9,6 +10,7 @@ import pytest
 from codewhale.core.errors import StoreError
 from codewhale.session.saved import look_at
 from codewhale.store.database import open_database
+from codewhale.store.journal import set_meta
 from codewhale.store.ownership import Ownership
 from codewhale.store.schema import MIGRATIONS
 from codewhale.store.sessions import SessionFolder, find_session
@@ -121,6 +123,22 @@ async def test_a_full_disk_stops_agents_before_their_next_effect_and_they_resume
         await idle(session)
     assert home.has("effect") and [each.step for each in model.of("kid")] == [0, 1]
     assert "kid is done." in model.last().told
+
+
+async def test_what_a_full_disk_refused_never_lands_after_something_newer(home):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with closing(SessionFolder.create(home.repo).open()) as store:
+        # The disk has room for the small write, which is on its way before the large one is refused.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+        try:
+            older = store.commit(set_meta("mode", "full"), set_meta("padding", "x" * 400_000), keep=True)
+            newer = store.commit(set_meta("mode", "plan"), keep=True)
+            refusal, _ = await asyncio.gather(older, newer, return_exceptions=True)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        await store.commit()
+        assert isinstance(refusal, StoreError)
+        assert (store.meta("mode"), len(store.meta("padding"))) == ("plan", 400_000)
 
 
 async def test_any_text_can_be_stored_and_sent(home, model):

@@ -25,9 +25,9 @@ def run_until_instant(environment, repo, fatal):
         if next(instants) == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    async def committing(*arguments):
+    async def committing(*arguments, **options):
         instant()
-        await commit(*arguments)
+        await commit(*arguments, **options)
         instant()
 
     async def starting(*arguments):
