@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from anyio.abc import TaskGroup
 
@@ -47,7 +46,7 @@ class SubAgentManager(Supervisor):
                 "started", record, f"Started {record.label}. Its result will come as a notice.{note}"
             )
             prompt = journal.append(agent_id, UserMessage(text=brief.assignment, source="parent"))
-            await self._admit(record, [prompt, *_answer(caller, outcome)])
+            await self._admit(record, [prompt, *_answer(caller, outcome.text)])
         return outcome
 
     async def followup(
@@ -117,7 +116,10 @@ class SubAgentManager(Supervisor):
         )
 
     async def interrupt(self, reference: str, caller: Caller | None = None, *, discard: bool = False) -> str:
-        """Returns once the ending is committed. The root's children go on; a child's descendants stop too."""
+        """Returns once the ending is committed, and with it the answer to a caller's call.
+
+        The root's children go on; a child's descendants stop too.
+        """
         record = self.target(reference, caller)
         if discard and record.is_root:
             raise UsageError("The root can be interrupted, but not cancelled.")
@@ -125,14 +127,34 @@ class SubAgentManager(Supervisor):
         ending = Ending(
             "cancelled" if discard else "interrupted", "agent" if caller else "user", f"stopped by {who}"
         )
-        worker, below = self.workers.get(record.lineage), self.live_below(record)
-        if not worker and not (discard and record.status == "interrupted"):
-            return f"{record.label} is not running: it is {'idle' if record.is_root else record.status}."
-        await self.stop([worker] if worker else below, ending)
-        if discard:
-            await self._discard_interrupted(record, ending)
-        record, others = self.tree.newest(record.lineage), ", ".join(each.record.name for each in below)
-        return f"{record.label} is {record.status}." + f" So are {others}." * bool(others)
+        stopped_below: list[AgentRecord] = []
+        while True:
+            async with self.steady(record.lineage) as record:
+                # An earlier try of this very call may have been stopping the agent until just now.
+                if caller and (answer := self.team.journal.answer(caller.key)):
+                    return answer
+                below = self.live_below(record)
+                stopped_below += [descendant.record for descendant in below]
+                if worker := self.workers.get(record.lineage):
+                    answer = messages.stop_report(record, ending.status, stopped_below)
+                    self._begin_stop(worker, ending, _answer(caller, answer))
+                    break
+                if not discard or record.status != "interrupted":
+                    answer = (
+                        f"{record.label} is not running: it is {'idle' if record.is_root else record.status}."
+                    )
+                    await self.team.journal.commit(*_answer(caller, answer))
+                    return answer
+                if not below:
+                    discarded, statements = self._plan_discard(record, ending)
+                    answer = messages.stop_report(discarded[0], ending.status, stopped_below)
+                    await self.team.journal.commit(*statements, *_answer(caller, answer))
+                    self._add_discarded(discarded)
+                    return answer
+            # Their endings need the lock. A followup may come meanwhile, so the loop looks again.
+            await self.stop(below, ending)
+        await worker.ended.wait()
+        return messages.stop_report(record, record.status, stopped_below)
 
     def target(self, reference: str, caller: Caller | None) -> AgentRecord:
         record = self.tree.resolve(reference)
@@ -262,7 +284,7 @@ class SubAgentManager(Supervisor):
         return outcome
 
     async def _deliver(self, outcome: Outcome, statements: list[Statement], caller: Caller | None) -> Outcome:
-        await self.team.journal.commit(*statements, *_answer(caller, outcome))
+        await self.team.journal.commit(*statements, *_answer(caller, outcome.text))
         self.poke(outcome.record)
         return outcome
 
@@ -284,16 +306,8 @@ class SubAgentManager(Supervisor):
             "resumed", record, f"Resumed {old.name} from {old.id} at step {old.steps}, as {record.id}."
         )
         quiet = [journal.quieten_notice(old.id)] if old.status == "interrupted" else []
-        await self._admit(record, [*statements, *quiet, *_answer(caller, outcome)])
+        await self._admit(record, [*statements, *quiet, *_answer(caller, outcome.text)])
         return outcome
-
-    def _successor(self, old: AgentRecord, **fields: Any) -> AgentRecord:
-        kept = old.model_dump(
-            include={"name", "lineage", "parent_id", "steps", "omitted_messages", "context_tokens"}
-        )
-        return AgentRecord(
-            id=briefing.new_id(self.team), resumed_from=old.id, first_step=old.steps, **kept, **fields
-        )
 
     async def _admit(
         self, record: AgentRecord, statements: Sequence[Statement], base_seq: int | None = None
@@ -304,30 +318,9 @@ class SubAgentManager(Supervisor):
         self.tree.add(record)
         self.launch(record)
 
-    async def _discard_interrupted(self, top: AgentRecord, ending: Ending) -> None:
-        """An ended record never changes, so a successor that is born cancelled keeps it from coming back."""
-        async with self.lock:
-            family = (self.tree.newest(top.lineage), *self.tree.descendants(top))
-            records = [
-                self._successor(old, brief=old.brief, tail=old.tail)
-                for old in family
-                if old.status == "interrupted"
-            ]
-            statements = []
-            for record in records:
-                record.end(ending)
-                statements += [
-                    journal.add_agent(record),
-                    journal.post(messages.notice_of(record, self.tree.parent(record))),
-                ]
-            await self.team.journal.commit(*statements)
-            for record in records:
-                self.tree.add(record)
-                self.team.changed(record)
 
-
-def _answer(caller: Caller | None, outcome: Outcome) -> list[Statement]:
-    return [journal.save_answer(caller.key, outcome.text)] if caller and caller.key else []
+def _answer(caller: Caller | None, text: str) -> list[Statement]:
+    return [journal.save_answer(caller.key, text)] if caller and caller.key else []
 
 
 def _check_continuable(record: AgentRecord) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from codewhale.core.checkpoint import checkpoint_id
 from codewhale.core.messages import AssistantMessage, Message, ToolResult, UserMessage, as_text
-from codewhale.core.records import AgentRecord, Mail
+from codewhale.core.records import AgentRecord, Mail, Status
 from codewhale.core.text import clip, count, one_line, size
 from codewhale.core.tree import Tree
 from codewhale.runner.compaction import newest_as_text
@@ -27,6 +27,13 @@ def notice_of(record: AgentRecord, parent: AgentRecord) -> Mail:
     return Mail(
         lineage=parent.lineage, source="notice", text=text, about=record.id, wakes=record.cause not in _QUIET
     )
+
+
+def stop_report(record: AgentRecord, status: Status, stopped_below: Sequence[AgentRecord]) -> str:
+    report = f"{record.label} is {status}."
+    if stopped_below:
+        report += f" So are {', '.join(descendant.name for descendant in stopped_below)}."
+    return report
 
 
 def resume_header(tree: Tree, record: AgentRecord, rows: Sequence[Row]) -> str:

@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from codewhale.agents import messages
+from codewhale.agents import briefing, messages
 from codewhale.agents.team import Team
 from codewhale.agents.worker import Worker
 from codewhale.core.errors import CodewhaleError, StoreError
@@ -20,6 +20,7 @@ from codewhale.core.records import CRASH, CUT_OFF, AgentRecord, Ending
 from codewhale.core.run import Suspended
 from codewhale.runner.tool import Tool
 from codewhale.store import journal
+from codewhale.store.database import Statement
 
 _log = logging.getLogger("codewhale")
 _log.addHandler(logging.NullHandler())  # With no handler at all, Python would write over the screen.
@@ -38,6 +39,7 @@ class Supervisor:
         self._slots = anyio.Semaphore(team.config.settings.agents.max_running, fast_acquire=True)
         self._root_worker: Worker | None = None
         self._idle = anyio.Event()
+        self._saved_with_ending: dict[Worker, Sequence[Statement]] = {}
 
     @asynccontextmanager
     async def steady(self, lineage: str) -> AsyncIterator[AgentRecord]:
@@ -86,13 +88,21 @@ class Supervisor:
     async def stop(self, workers: Iterable[Worker], ending: Ending) -> None:
         """Returns once their endings are committed."""
         workers = list(workers)
+        self._signal_stop(workers, ending)
+        for worker in workers:
+            await worker.ended.wait()
+
+    def _begin_stop(self, worker: Worker, ending: Ending, statements: Sequence[Statement]) -> None:
+        """Call this inside `steady`. The statements are committed with the worker's ending."""
+        self._saved_with_ending[worker] = statements
+        self._signal_stop([worker], ending)
+
+    def _signal_stop(self, workers: list[Worker], ending: Ending) -> None:
         for worker in workers:
             worker.stop(ending)
         for worker in workers:
             for below in self.live_below(worker.record):
                 below.stop(_passed_down(ending, worker.record))
-        for worker in workers:
-            await worker.ended.wait()
 
     async def wait_idle(self) -> None:
         while self.workers:
@@ -161,28 +171,38 @@ class Supervisor:
             return not more
 
     async def _end_early(self, worker: Worker, ending: Ending) -> None:
-        while below := self.live_below(worker.record):
+        while True:
+            async with self.lock:  # Without it, a followup could resume a descendant just after the check.
+                if not (below := self.live_below(worker.record)):
+                    await self._commit_ending(worker.record, ending, self._saved_with_ending.pop(worker, ()))
+                    break
             await self.stop(below, _passed_down(ending, worker.record))
-        async with self.lock:
-            await self._commit_ending(worker.record, ending)
         if ending.status != "completed" and ending.cause not in CUT_OFF:
             with suppress(CodewhaleError, OSError):
                 await worker.command_hooks.fire(
                     "agent_end", {"status": ending.status, "reason": ending.reason}
                 )
 
-    async def _commit_ending(self, record: AgentRecord, ending: Ending) -> None:
-        """The ending and the parent's notice are one transaction."""
+    async def _commit_ending(
+        self, record: AgentRecord, ending: Ending, statements: Sequence[Statement] = ()
+    ) -> None:
+        """One transaction holds the ending, the parent's notice, all that a cancel discards, and `statements`."""
         team, root = self.team, self.tree.root
         record.end(replace(ending, reason=ending.reason and team.shop.keys.redact(ending.reason)))
         record.ended_at = None if ending is CRASH else time.time()
         parent = None if record.is_root else self.tree.parent(record)
         notice = [journal.post(messages.notice_of(record, parent))] if parent else []
+        discarded, discarding = (
+            self._plan_discard(record, ending) if ending.status == "cancelled" else ([], [])
+        )
         try:
-            await team.journal.commit(journal.save_state(record), *notice, keep=True)
+            await team.journal.commit(
+                journal.save_state(record), *notice, *discarding, *statements, keep=True
+            )
         except StoreError as error:
             team.tell_once(str(error))
         ran_here = self.workers.pop(record.lineage, None)
+        self._add_discarded(discarded)
         team.changed(record)
         for lineage in self.tree.ancestry(parent.lineage) if parent else ():
             self.poke(self.tree.newest(lineage))
@@ -191,6 +211,34 @@ class Supervisor:
             self.launch(root)
         if not self.workers:
             self._idle.set()
+
+    def _plan_discard(self, top: AgentRecord, ending: Ending) -> tuple[list[AgentRecord], list[Statement]]:
+        """A cancelled successor for each interrupted agent from `top` down, and the statements that save them.
+
+        An ended record never changes, so only a successor can keep it from coming back.
+        """
+        records, statements = [], []
+        for old in (top, *self.tree.descendants(top)):
+            if old.status == "interrupted":
+                record = self._successor(old, brief=old.brief, tail=old.tail)
+                record.end(replace(ending, result=None))
+                notice = messages.notice_of(record, self.tree.parent(record))
+                records.append(record)
+                statements += [journal.add_agent(record), journal.post(notice)]
+        return records, statements
+
+    def _add_discarded(self, records: list[AgentRecord]) -> None:
+        for record in records:
+            self.tree.add(record)
+            self.team.changed(record)
+
+    def _successor(self, old: AgentRecord, **fields: Any) -> AgentRecord:
+        kept = old.model_dump(
+            include={"name", "lineage", "parent_id", "steps", "omitted_messages", "context_tokens"}
+        )
+        return AgentRecord(
+            id=briefing.new_id(self.team), resumed_from=old.id, first_step=old.steps, **kept, **fields
+        )
 
 
 def _passed_down(ending: Ending, ancestor: AgentRecord) -> Ending:
