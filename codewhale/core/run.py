@@ -1,10 +1,10 @@
 """`AgentRun`: the state of one run, and what it needs next. A run is the fold of its entries."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from codewhale.core.errors import CodewhaleError, ProtocolError
 from codewhale.core.messages import (
@@ -82,6 +82,22 @@ class Stopped(RunError):
     """A hook ended the run. Calls that had not started are answered as not run."""
 
 
+@dataclass
+class _PendingIds:
+    """The ids of the pending calls, so that taking a result does not read its whole batch again.
+
+    They are derived from the messages, so they are never saved and never make two runs differ.
+    """
+
+    ids: set[str] = field(default_factory=set, compare=False)
+    # These two say which messages the ids hold for, since a caller may change a run's messages directly.
+    message_count: int = field(default=0, compare=False)
+    last_message: Message | None = field(default=None, compare=False)
+
+    def hold_for(self, messages: list[Message]) -> bool:
+        return bool(messages) and len(messages) == self.message_count and messages[-1] is self.last_message
+
+
 class AgentRun(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -101,6 +117,7 @@ class AgentRun(BaseModel):
     conversation: str | None = None
     remembered: bool = False
     last_span: str | None = None
+    _pending: _PendingIds = PrivateAttr(default_factory=_PendingIds)
 
     @model_validator(mode="before")
     @classmethod
@@ -154,15 +171,16 @@ class AgentRun(BaseModel):
 
     def tool_results(self, results: Iterable[ToolResult]) -> None:
         """Feed some or all of the answers to `CallTools`."""
-        results, pending = list(results), {call.id for call in self.pending_calls}
+        results, pending = list(results), self._pending_ids().ids
         if not pending:
             raise ProtocolError("tool_results() is out of order: no call is pending.")
+        given: set[str] = set()
         for result in results:
-            if result.call_id not in pending:
+            if result.call_id not in pending or result.call_id in given:
                 raise ProtocolError(
                     f"tool_results() got a result for {result.call_id!r}, which is not pending."
                 )
-            pending.remove(result.call_id)
+            given.add(result.call_id)
         for result in results:
             self.apply(result)
 
@@ -225,18 +243,32 @@ class AgentRun(BaseModel):
         else:
             self.invalid_turns = 0
 
+    def _pending_ids(self) -> _PendingIds:
+        pending = self._pending
+        if not pending.hold_for(self.messages):
+            last = self.messages[-1] if self.messages else None
+            pending = _PendingIds({call.id for call in self.pending_calls}, len(self.messages), last)
+            self._pending = pending
+        return pending
+
     def _add_result(self, result: ToolResult) -> None:
-        calls, results = self._batch()
-        places = {call.id: place for place, call in enumerate(calls)}
-        if result.call_id not in places or any(other.call_id == result.call_id for other in results):
+        pending = self._pending_ids()
+        if result.call_id not in pending.ids:
             raise ProtocolError(f"The call {result.call_id!r} is not pending.")
         self._append(result)
         self.started.pop(result.call_id, None)
-        results.append(result)
-        if len(results) == len(places):
-            if len(results) > 1:
-                self.messages[-len(results) :] = sorted(results, key=lambda each: places[each.call_id])
-            self.invalid_turns = self.invalid_turns + 1 if any(each.invalid for each in results) else 0
+        pending.ids.remove(result.call_id)
+        pending.message_count, pending.last_message = len(self.messages), result
+        if not pending.ids:
+            self._close_batch()
+
+    def _close_batch(self) -> None:
+        """Results arrive in any order, and are sent in the order of their calls."""
+        calls, results = self._batch()
+        if len(results) > 1:
+            places = {call.id: place for place, call in enumerate(calls)}
+            self.messages[-len(results) :] = sorted(results, key=lambda result: places[result.call_id])
+        self.invalid_turns = self.invalid_turns + 1 if any(result.invalid for result in results) else 0
 
 
 def _correction(reply: AssistantMessage) -> str | None:

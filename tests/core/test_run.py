@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,45 @@ class Replayer(Model):
             for at, (name, arguments) in enumerate(calls)
         ]
         return AssistantMessage.of(text, made, Usage(input_tokens=step + 1))
+
+
+async def test_the_work_of_a_batch_grows_in_step_with_its_calls():
+    async def nothing() -> str:
+        return ""
+
+    async def lines_run_for(calls):
+        lines = 0
+
+        def count(frame, event, _):
+            nonlocal lines
+            lines += event == "line"
+            return count if frame.f_globals.get("__name__", "").startswith("codewhale.") else None
+
+        runner = Agent(Replayer([("", [("nothing", "{}")] * calls)]), tools=[nothing]).runner("go")
+        earlier_tracer = sys.gettrace()
+        sys.settrace(count)
+        try:
+            await runner.run()
+        finally:
+            sys.settrace(earlier_tracer)
+        return lines
+
+    assert await lines_run_for(400) < 5 * await lines_run_for(100)
+
+
+def test_a_half_answered_batch_can_be_saved_copied_and_edited():
+    first, second, third = (ToolResult(call_id=name, content="") for name in "abc")
+    run = AgentRun.start("go")
+    run.model_response(AssistantMessage.of(tool_calls=[ToolCall(id=name, name="add") for name in "abc"]))
+    run.tool_results([third])
+    saved = AgentRun.model_validate_json(run.model_dump_json())
+    copied = run.model_copy(update={"messages": list(run.messages)})
+    assert saved == copied == run
+    run.tool_results([second])
+    run.messages.pop()
+    for twin in (run, saved, copied):
+        twin.tool_results([second, first])
+        assert twin.messages[2:] == [first, second, third]
 
 
 class PauseAt(Hook):
