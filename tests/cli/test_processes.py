@@ -75,3 +75,20 @@ def test_sessions_started_at_once_on_a_new_store_do_not_meet_and_are_private(hom
     gate.set()
     assert [each.communicate()[0] for each in runs] == [f"n{number} is done.\n" for number in range(4)]
     assert {each.stat().st_mode & 0o777 for each in data_folder().rglob("*")} == {0o600, 0o700}
+
+
+def test_a_hundred_children_work_at_once_under_the_soft_limit_of_macos(home, model):
+    home.settings("[agents]\nmax_running = 100")
+    home.program = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh", *home.program]
+    all_have_jobs = threading.Event()
+
+    def answer_when_all_have_jobs(_):
+        if sum(asked.job != "root" and asked.step == 1 for asked in model.asked) == 100:
+            all_have_jobs.set()
+        return Say("done", pause=all_have_jobs)
+
+    model.plan("root", [spawn(f"k{number}") for number in range(100)])
+    model.plan("*", [sh("exec sleep 600", background=True)] * 2, answer_when_all_have_jobs)
+    home.cli("exec", "go", "--mode", "full")
+    results = [result for number in range(100) for result in model.last(f"k{number}").results]
+    assert [result for result in results if not result.startswith("Started job")] == []
