@@ -4,7 +4,7 @@ import gc
 import signal
 import sys
 
-from codewhale.cli.descriptors import raise_descriptor_limit
+from codewhale.cli.descriptors import raise_descriptor_limit, replace_closed_streams
 
 
 def main() -> None:
@@ -13,6 +13,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # by default, folding a long history would collect hundreds of times
     sys.setswitchinterval(0.0005)  # under load, the journal's thread would wait 5 ms after each statement
     signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))  # until a session takes over
+    replace_closed_streams()
     raise_descriptor_limit()
     from codewhale.cli.commands import run
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from codewhale import __version__
+from codewhale.cli.descriptors import point_at_null
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import printable
 
@@ -257,9 +258,19 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        codewhale(prog_name="codewhale")
+        try:
+            codewhale(prog_name="codewhale")
+        finally:
+            _flush_stdout()
     except (CodewhaleError, OSError) as error:
-        click.echo(f"codewhale: {printable(str(error))}", err=True)
+        if not isinstance(error, BrokenPipeError):  # A reader that has left needs no explanation.
+            click.echo(f"codewhale: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    finally:
+
+
+def _flush_stdout() -> None:
+    try:
         sys.stdout.flush()
+    except OSError:
+        point_at_null(1)  # Otherwise Python would try again as it exits, and print a traceback.
+        raise

@@ -1,6 +1,8 @@
-"""Setting up the process's file descriptors, before any command runs."""
+"""Setting up the process's file descriptors."""
 
+import os
 import resource
+import sys
 from contextlib import suppress
 
 # macOS refuses a higher limit than this, even when its hard limit is infinite.
@@ -14,3 +16,18 @@ def raise_descriptor_limit() -> None:
     if soft != resource.RLIM_INFINITY and soft < wanted:
         with suppress(ValueError, OSError):  # A few agents still work under the old limit.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def replace_closed_streams() -> None:
+    """After `>&-` the next file that we opened would get descriptor 1, and with it our output."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            point_at_null(descriptor)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w", closefd=False))
+
+
+def point_at_null(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    if null != descriptor:
+        os.dup2(null, descriptor)
+        os.close(null)

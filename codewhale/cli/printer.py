@@ -1,10 +1,8 @@
 """Headless output: JSON events on stdout, or progress on stderr and only the answer on stdout."""
 
 import json
-import sys
-from contextlib import suppress
-from typing import TextIO
 
+from codewhale.cli.output import Output
 from codewhale.core.events import AgentChanged, Event, Notice, Retrying
 from codewhale.core.messages import AssistantMessage, Json, ToolResult, Usage
 from codewhale.core.records import SIGNS, AgentRecord
@@ -15,7 +13,8 @@ from codewhale.session.session import Session
 
 
 class Printer:
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, output: Output, as_json: bool) -> None:
+        self._stdout, self._stderr = output.stdout, output.stderr
         self._as_json = as_json
         self._usage = Usage()
         self._statuses: dict[str, str] = {}
@@ -33,7 +32,7 @@ class Printer:
             self._json(record.id, {"type": "result", **outcome, "usage": self._usage.model_dump()})
             return
         if text:
-            _write(sys.stdout, printable(text) if sys.stdout.isatty() else text)
+            self._stdout.write_line(printable(text) if self._stdout.is_terminal else text)
         for each in map(session.tree.newest, sorted(session.manager.ran)):
             if each.status == "interrupted":
                 how = "exec --continue" if each.is_root else f"followup {each.id}"
@@ -102,13 +101,7 @@ class Printer:
                 self._say(text)
 
     def _json(self, agent_id: str, fields: Json) -> None:
-        _write(sys.stdout, json.dumps({"type": fields["type"], "agent_id": agent_id, **fields}))
+        self._stdout.write_line(json.dumps({"type": fields["type"], "agent_id": agent_id, **fields}))
 
     def _say(self, text: str) -> None:
-        _write(sys.stderr, printable(text))
-
-
-def _write(stream: TextIO, line: str) -> None:
-    with suppress(OSError):  # a reader that has gone must not cost an agent its step
-        stream.write(line + "\n")
-        stream.flush()
+        self._stderr.write_line(printable(text))
