@@ -6,7 +6,7 @@ import queue
 import sqlite3
 import threading
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,11 @@ def failure(path: Path, error: sqlite3.Error | OSError) -> StoreError:
     if isinstance(error, sqlite3.IntegrityError):
         return StoreError(f"{path} refused a write: {error}.")
     return StoreError(f"Cannot save to {path}: {error}. Free some space, or make it writable, then resume.")
+
+
+def damage_flag(path: Path) -> Path:
+    """A file that says a query met damage. It spares us from checking every page at each opening."""
+    return path.with_name(f"{path.name}.needs-salvage")
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -101,7 +106,7 @@ class Database:
         try:
             return self._reader.execute(sql, values).fetchall()
         except sqlite3.Error as error:
-            raise failure(self.path, error) from error
+            raise self._failure(error) from error
 
     async def commit(self, *statements: Statement, keep: bool = False) -> None:
         """All or nothing, and on disk on return. A cancelled caller still learns the outcome.
@@ -124,6 +129,14 @@ class Database:
             self._jobs.put(None)
             self._writer.join()
         self._reader.close()
+
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        store_error = failure(self.path, error)
+        if not isinstance(store_error, DamagedError):
+            return store_error
+        with suppress(OSError):
+            damage_flag(self.path).touch(mode=0o600)
+        return DamagedError(f"{store_error} Open the session again, which saves all that can be read.")
 
     def _write(self) -> None:
         while first := self._jobs.get():
@@ -162,7 +175,7 @@ class Database:
             if self._connection:  # One that was opened read-only would stay so after the disk is mended.
                 self._connection.close()
             self._connection = None
-            return failure(self.path, error) if isinstance(error, sqlite3.Error) else error
+            return self._failure(error) if isinstance(error, sqlite3.Error) else error
         return None
 
 

@@ -19,6 +19,8 @@ from codewhale.core.text import to_json
 from codewhale.store.database import Database, Statement
 from codewhale.store.schema import MIGRATIONS
 
+LOSS_KEY = "loss"  # The row of `meta` that says what a salvage could not save.
+
 _HISTORY = """
 WITH RECURSIVE chain (id, upto) AS (
     SELECT ?, 1e18 UNION

@@ -1,38 +1,44 @@
 """From rows back to a run, stepping over any that are damaged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from codewhale.core.errors import ProtocolError
-from codewhale.core.messages import AssistantMessage, ToolResult, UserMessage
-from codewhale.core.run import AgentRun, Entry, ToolStarted
+from codewhale.core.messages import ToolResult, UserMessage
+from codewhale.core.run import AgentRun
 from codewhale.store.journal import Row
 
-_LOST_RESULT = "interrupted: the record of this call is damaged. It may have taken effect."
-_LOST_STEP = "[A step of this history was damaged on disk and is missing. Check the files before you go on.]"
+_LOST_RESULT = "interrupted: the record of this call is damaged. It may have taken effect, and later steps may be missing."
+_LOST_STEP = UserMessage(
+    text="[A step of this history was damaged on disk and is missing. Check the files before you go on.]",
+    source="system",
+)
 
 
 def replay(rows: Iterable[Row]) -> AgentRun:
     run = AgentRun()
+    turn_is_damaged = False
     for row in rows:
         if row.entry is None:
-            for entry in _stand_ins(run):
-                run.apply(entry)
+            turn_is_damaged = True
+            if not run.pending_calls and run.messages[-1:] != [_LOST_STEP]:
+                run.apply(_LOST_STEP)
             continue
+        begins_turn = row.entry.role in ("user", "assistant")
+        if begins_turn:
+            turn_is_damaged = False
         try:
             run.apply(row.entry)
-        except ProtocolError:  # it follows a damaged row; a result whose call is lost goes with it
-            if isinstance(row.entry, UserMessage | AssistantMessage):
-                for call in run.pending_calls:
-                    run.apply(ToolResult(call_id=call.id, content=_LOST_RESULT, is_error=True))
+        except ProtocolError:  # It follows a damaged row. A result whose call is lost goes with that call.
+            if begins_turn:
+                _answer_as_lost(run)
                 run.apply(row.entry)
+    if turn_is_damaged:  # The lost rows may have been marks or results, so no tool may run these calls again.
+        _answer_as_lost(run)
     pending = {call.id for call in run.pending_calls}
     run.started = {call_id: mark for call_id, mark in run.started.items() if call_id in pending}
     return run
 
 
-def _stand_ins(run: AgentRun) -> Iterator[Entry]:
-    if not run.pending_calls:
-        yield UserMessage(text=_LOST_STEP, source="system")
+def _answer_as_lost(run: AgentRun) -> None:
     for call in run.pending_calls:
-        if call.id not in run.started:  # the lost row may have been its mark, so it must not run again
-            yield ToolStarted(call_id=call.id, name=call.name)
+        run.apply(ToolResult(call_id=call.id, content=_LOST_RESULT, is_error=True))

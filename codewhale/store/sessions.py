@@ -9,9 +9,10 @@ from pathlib import Path
 
 from codewhale.config.paths import data_folder, private_folder, project_data, remove_tree
 from codewhale.core.errors import StoreError, UsageError
-from codewhale.store.database import DamagedError, failure, open_database
-from codewhale.store.journal import Journal, set_meta
+from codewhale.store.database import DamagedError, connect, damage_flag, failure, open_database
+from codewhale.store.journal import LOSS_KEY, Journal, set_meta
 from codewhale.store.ownership import Ownership
+from codewhale.store.salvage import salvage
 from codewhale.store.schema import MIGRATIONS
 
 
@@ -82,32 +83,83 @@ class SessionFolder:
         return total
 
     def open(self) -> Journal:
+        """A database that is known to be damaged is first rebuilt, unless a process owns the session."""
         try:
-            if not self.database.stat().st_size:
-                raise DamagedError(f"{self.database} is damaged: it is empty.")
-            journal = Journal(self.database)
             try:
-                journal.query("SELECT count(*) FROM agents")
-            except StoreError:
-                journal.close()
-                raise
+                return self._open_journal()
+            except DamagedError:
+                original = self._repair()
+            journal = self._open_journal()
         except OSError as error:
             raise StoreError(f"Cannot open {self.database}: {error.strerror}.") from error
-        except DamagedError as error:
-            raise StoreError(f"{error} {self._set_aside()}") from error
+        journal.damage[f"The database was damaged, and has been rebuilt. The original is {original}."] = None
         return journal
 
     def delete(self) -> None:
         remove_tree(self.path)
 
-    def _set_aside(self) -> str:
-        if Ownership(self.path).owner():
-            return "It is still open in another process."
-        aside = f"damaged-{time.time_ns()}-"
+    def _open_journal(self) -> Journal:
+        if not self.database.stat().st_size:
+            raise DamagedError(f"{self.database} is damaged: it is empty.")
+        journal = Journal(self.database)
+        try:
+            journal.query("SELECT count(*) FROM agents")
+            if loss := journal.meta(LOSS_KEY):
+                journal.damage[loss] = None
+            if damage_flag(self.database).exists() and not Ownership(self.path).owner():
+                raise DamagedError(f"{self.database} is damaged.")
+        except BaseException:
+            journal.close()
+            raise
+        return journal
+
+    def _repair(self) -> Path:
+        """Rebuild the database, and return where the damaged original is kept."""
+        original = self.path / f"damaged-{time.time_ns()}-journal.db"
+        with closing(Ownership(self.path)) as ownership:
+            if not ownership.acquire():
+                raise StoreError(
+                    f"{self.database} is damaged, and still open in another process. Close that one and try again."
+                )
+            try:
+                self._rebuild(original)
+            except sqlite3.Error as error:
+                if not isinstance(store_error := failure(self.database, error), DamagedError):
+                    raise store_error from error
+                self._set_aside(original)
+                raise StoreError(
+                    f"{store_error} Too little can be read to resume it safely, so it was set aside as {original}. "
+                    "Start a new session. Your files, worktrees and other sessions are not affected."
+                ) from error
+        return original
+
+    def _rebuild(self, original: Path) -> None:
+        if not self.database.stat().st_size:  # SQLite would delete the side files of an empty database.
+            raise sqlite3.DatabaseError("it is empty")
+        with closing(salvage(self.database)) as sound:
+            for suffix in ("", "-wal"):
+                with suppress(FileNotFoundError):
+                    _copy_to_disk(Path(f"{self.database}{suffix}"), Path(f"{original}{suffix}"))
+            # A backup is one transaction, so a crash leaves either the old database or the new one.
+            with closing(connect(self.database)) as damaged:
+                sound.backup(damaged)
+        damage_flag(self.database).unlink(missing_ok=True)
+
+    def _set_aside(self, original: Path) -> None:
+        damage_flag(self.database).unlink(missing_ok=True)
         for path in self.path.glob("journal.db*"):
-            path.rename(path.with_name(aside + path.name))
+            path.rename(f"{original}{path.name.removeprefix('journal.db')}")
         self._stamp.unlink(missing_ok=True)
-        return f"It was set aside as {aside}journal.db. Other sessions are not affected."
+
+
+def _copy_to_disk(source: Path, copy: Path) -> None:
+    try:
+        shutil.copy(source, copy)
+        with copy.open("rb") as file:
+            os.fsync(file.fileno())
+    except OSError:
+        copy.unlink(missing_ok=True)  # Half a copy would only fill the disk further.
+        raise
 
 
 def sessions_of(folder: Path | None) -> list[SessionFolder]:
