@@ -27,7 +27,7 @@ async def test_a_claim_made_while_a_write_awaits_approval_stops_that_write(home,
         model.first = [[spawn("holder", write_roots=["src"])]]
         await send(session)
         await eventually(lambda: model.of("holder"))
-        session.approvals.allow(session.approvals.pending[0])
+        await session.allow(session.approvals.pending[0].id)
         await eventually(lambda: model.last("writer").results)
     assert "has claimed" in model.last("writer").results[0] and not home.has("src/f")
 

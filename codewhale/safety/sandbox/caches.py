@@ -24,7 +24,7 @@ CACHES = (
     Cache("cargo", "CARGO_HOME", ".cargo"),
     Cache("go", "GOMODCACHE", "go/pkg/mod"),
     Cache("gradle", "GRADLE_USER_HOME", ".gradle"),
-    Cache("pnpm", "npm_config_store_dir", ".local/share/pnpm/store"),
+    Cache("pnpm", "PNPM_HOME", ".local/share/pnpm"),
     Cache("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry"),
     Cache("bun", "BUN_INSTALL_CACHE_DIR", ".bun/install/cache"),
     Cache("uv", "UV_CACHE_DIR"),

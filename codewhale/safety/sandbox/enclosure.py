@@ -16,6 +16,10 @@ from codewhale.safety.sandbox.watch import SET_ASIDE
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "npm_config_proxy", "npm_config_https_proxy")
 _OWN_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0"
+_DEFAULTS = {
+    "UV_LINK_MODE": "copy",  # a hard link to the cache would cross two mounts, of which uv warns on every install
+    "npm_config_update_notifier": "false",  # or `npm test` would now and then ask for a host
+}
 
 
 class Enclosure:
@@ -63,8 +67,8 @@ class Enclosure:
             if name.lower() not in dropped
             or (name in SOCKET_VARIABLES and any(path in value for path in opened))
         }
-        # A hard link from a venv to the cache would cross two mounts, of which uv warns on every install.
-        variables.setdefault("UV_LINK_MODE", "copy")
+        # Istanbul's nyc would make a folder in the home folder for each run.
+        variables = _DEFAULTS | {"SPAWN_WRAP_SHIM_ROOT": self._variables["TMPDIR"]} | variables
         if self._proxy:
             for name in _PROXY_VARIABLES:
                 variables[name] = variables[name.upper()] = f"http://127.0.0.1:{self._proxy.port}"
