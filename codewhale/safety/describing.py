@@ -1,6 +1,7 @@
 """Telling the model what its commands may write and reach, and which setting would allow more."""
 
 import re
+from pathlib import Path
 
 from codewhale.safety.rights import Rights
 from codewhale.safety.sandbox.confinement import Confinement, Kind
@@ -49,6 +50,10 @@ def explain_failure(output: str, confinement: Confinement, kind: Kind | None) ->
         )
     if no_write and ".git" in output:
         cause = "only a plain git command may write to .git, and none its hooks or config"
+    elif no_write and f"{Path.home()}/." in output:
+        cause = (
+            "the home folder is read-only, so try HOME=$TMPDIR; the user's sandbox.writable would open a path"
+        )
     elif no_write:
         cause = "the user's sandbox.writable would open a path"
     elif no_access and kind != "bubblewrap":

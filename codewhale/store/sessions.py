@@ -1,6 +1,7 @@
 """A session is a folder with a database of its own, so that no session can disturb another."""
 
 import os
+import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress

@@ -67,15 +67,13 @@ class Enclosure:
             if name.lower() not in dropped
             or (name in SOCKET_VARIABLES and any(path in value for path in opened))
         }
-        # Istanbul's nyc would make a folder in the home folder for each run.
-        variables = _DEFAULTS | {"SPAWN_WRAP_SHIM_ROOT": self._variables["TMPDIR"]} | variables
         if self._proxy:
             for name in _PROXY_VARIABLES:
                 variables[name] = variables[name.upper()] = f"http://127.0.0.1:{self._proxy.port}"
             variables["NODE_USE_ENV_PROXY"] = "1"
             if self._loopback:
                 variables["no_proxy"] = variables["NO_PROXY"] = _OWN_LOOPBACK
-        return variables | self._variables
+        return _DEFAULTS | variables | self._variables
 
     def forward_ports(self, pid: int, job: str) -> None:
         """From now on the command is a job, and the user can reach what it serves."""
