@@ -1,21 +1,35 @@
 """One session's events, as updates and permission requests for the editor."""
 
-import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import acp
+import anyio
 from acp import schema
+from anyio.abc import TaskGroup
 
+from codewhale.core.approvals import Approval
 from codewhale.core.errors import CodewhaleError
-from codewhale.core.events import AgentChanged, ApprovalsChanged, Event, Notice, Retrying, TextDelta
-from codewhale.core.messages import AssistantMessage, ToolResult, UserMessage
+from codewhale.core.events import Announcement, Event, Retrying, TextDelta
+from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import ToolStarted
 from codewhale.core.text import fenced
-from codewhale.safety.approvals import Approval
-from codewhale.session.describe import describe_call, describe_cut_off
-from codewhale.session.session import Session
+from codewhale.protocol import requests
+from codewhale.protocol.client import Client
+from codewhale.protocol.describe import describe_call, describe_cut_off
+from codewhale.protocol.events import (
+    AgentEvent,
+    AgentUpdated,
+    ApprovalsUpdated,
+    ClientEvent,
+    FactsUpdated,
+    WholeView,
+)
+from codewhale.protocol.replies import Preview
+from codewhale.protocol.transcript import Transcript
+from codewhale.protocol.view import SessionView
 
 _KINDS: dict[str, Any] = {
     "read": "read", "write": "edit", "edit": "edit", "shell": "execute", "grep": "search", "glob": "search",
@@ -25,144 +39,165 @@ _PLAN: dict[str, Any] = {"pending": "pending", "doing": "in_progress", "done": "
 
 
 class Relay:
-    def __init__(self, session: Session, client: acp.Client) -> None:
-        self.session, self._client = session, client
-        self.cancelled = False  # the present turn
-        self._updates: asyncio.Queue[Any] = asyncio.Queue()
-        self._asked: set[Approval] = set()
+    def __init__(self, client: Client, view: SessionView, editor: acp.Client) -> None:
+        self.client, self.view, self._editor = client, view, editor
+        self.cancelled = False  # the present prompt
+        self._asked: set[str] = set()
         self._statuses: dict[str, str] = {}
-        self._steps: dict[str, int] = {}  # by lineage: a provider's call ids need not differ between turns
-        session.team.listeners.append(self._on_event)
+        self._steps: dict[
+            str, int
+        ] = {}  # By lineage, since a provider's call ids can repeat from step to step.
 
-    async def run(self) -> None:
-        while True:
-            update = await self._updates.get()
-            with suppress(ConnectionError):
-                await self._client.session_update(session_id=self.session.id, update=update)
-            self._updates.task_done()
+    async def follow(self, events: AsyncIterator[ClientEvent]) -> None:
+        async with anyio.create_task_group() as asking:
+            async for event in events:
+                self.view.apply(event)
+                match event:
+                    case AgentEvent(agent_id, happened):
+                        await self._on_agent_event(self.view.tree.records[agent_id], happened)
+                    case AgentUpdated(record):
+                        await self._on_update(record)
+                    case Announcement(text):
+                        await self.say(text)
+                    case FactsUpdated(facts):
+                        await self._send(schema.CurrentModeUpdate(current_mode_id=facts.mode))
+                        await self.offer_commands()
+                    case ApprovalsUpdated() | WholeView():
+                        self._ask_about_new_approvals(asking)
 
-    async def flush(self) -> None:
-        await self._updates.join()
+    async def say(self, text: str) -> None:
+        await self._send(schema.AgentMessageChunk(content=_block(f"\n\n{text}\n\n")))
 
-    def say(self, text: str) -> None:
-        self._send(schema.AgentMessageChunk(content=_block(f"\n\n{text}\n\n")))
-
-    def offer(self, commands: dict[str, tuple[str, str]]) -> None:
+    async def offer_commands(self) -> None:
         offered = [
             schema.AvailableCommand.model_validate(
-                {"name": name, "description": text, "input": {"hint": hint} if hint else None}
+                {
+                    "name": name,
+                    "description": command.summary,
+                    "input": {"hint": command.usage} if command.usage else None,
+                }
             )
-            for name, (text, hint) in commands.items()
+            for name, command in self.view.facts.commands.items()
+            if not command.needs_screen
         ]
-        self._send(schema.AvailableCommandsUpdate(available_commands=offered))
+        await self._send(schema.AvailableCommandsUpdate(available_commands=offered))
 
     async def replay(self) -> None:
-        root = self.session.tree.root
-        for entry in (row.entry for row in self.session.team.journal.history(root.id)):
-            if isinstance(entry, UserMessage) and entry.is_words:
-                self._send(schema.UserMessageChunk(content=_block(entry.text)))
-            elif isinstance(entry, AssistantMessage) and entry.text:
-                self._on_event(root.id, TextDelta(entry.text))
-            if entry:
-                self._on_event(root.id, entry)
-        if cut_off := self.session.manager.cut_off():
-            self.say(describe_cut_off(cut_off))
-        await self.flush()
+        root = self.view.tree.root
+        for item in Transcript(self.view.tree).add(await self.client.history(root.id), root.id):
+            if item.kind == "user":
+                await self._send(schema.UserMessageChunk(content=_block(item.text)))
+            elif item.kind == "text":
+                await self._send(schema.AgentMessageChunk(content=_block(item.text)))
+            elif item.call and item.result:
+                await self._start_step(root, [item.call])
+                await self._on_result(root, item.result)
+        if cut_off := self.view.tree.cut_off():
+            await self.say(describe_cut_off(cut_off))
 
-    def _send(self, update: Any) -> None:
-        self._updates.put_nowait(update)
+    async def confirm(self, preview: Preview) -> bool:
+        document = preview.document
+        call = schema.ToolCallUpdate(
+            tool_call_id=f"preview/{preview.id}",
+            title=document.title,
+            content=_fenced(document.text, document.syntax),
+        )
+        options = [_option("allow_once", preview.verb.capitalize()), _option("reject_once", "Leave it")]
+        return await self._ask_editor(call, options) == "allow_once"
+
+    async def _send(self, update: Any) -> None:
+        with suppress(ConnectionError):
+            await self._editor.session_update(session_id=self.view.facts.id, update=update)
 
     def _call_id(self, record: AgentRecord, call_id: str) -> str:
         return f"{record.lineage}/{self._steps.get(record.lineage, 0)}/{call_id}"
 
-    def _on_event(self, agent_id: str, event: Event) -> None:
-        record = self.session.tree.records[agent_id]
+    async def _on_update(self, record: AgentRecord) -> None:
+        before, self._statuses[record.id] = self._statuses.get(record.id), record.status
+        is_ordinary = record.is_root and record.cause in (None, "user") and not record.by_fault
+        if before != record.status and not record.live and not is_ordinary:
+            reason = f": {record.reason}" if record.reason else ""
+            await self.say(f"{record.label} is {record.status}{reason}.")
+
+    async def _on_agent_event(self, record: AgentRecord, event: Event) -> None:
         match event:
             case TextDelta(text, reasoning) if record.is_root:
-                self._send(
-                    (schema.AgentThoughtChunk if reasoning else schema.AgentMessageChunk)(
-                        content=_block(text)
-                    )
-                )
+                chunk = schema.AgentThoughtChunk if reasoning else schema.AgentMessageChunk
+                await self._send(chunk(content=_block(text)))
             case AssistantMessage():
-                self._steps[record.lineage] = self._steps.get(record.lineage, 0) + 1
-                for call in event.tool_calls:
-                    title = describe_call(call) if record.is_root else f"{record.name}: {describe_call(call)}"
-                    kind, call_id = _KINDS.get(call.name, "other"), self._call_id(record, call.id)
-                    self._send(
-                        schema.ToolCallStart(
-                            tool_call_id=call_id,
-                            title=title,
-                            kind=kind,
-                            status="pending",
-                            raw_input=call.parsed(),
-                        )
-                    )
+                await self._start_step(record, event.tool_calls)
             case ToolStarted():
-                self._send(
-                    schema.ToolCallProgress(
-                        tool_call_id=self._call_id(record, event.call_id), status="in_progress"
-                    )
-                )
+                call_id = self._call_id(record, event.call_id)
+                await self._send(schema.ToolCallProgress(tool_call_id=call_id, status="in_progress"))
             case ToolResult():
-                self._on_result(record, event)
-            case AgentChanged() if self._statuses.get(agent_id) != record.status:
-                self._statuses[agent_id] = record.status
-                if not record.live and (not record.is_root or record.cause not in (None, "user")):
-                    self.say(
-                        f"{record.label} is {record.status}{f': {record.reason}' if record.reason else ''}."
-                    )
+                await self._on_result(record, event)
             case Retrying(reason) if record.is_root:
-                self.say(f"Trying again: {reason}")
-            case Notice(text):
-                self.say(text)
-            case ApprovalsChanged():
-                for approval in (each for each in self.session.approvals.pending if each not in self._asked):
-                    self._asked.add(approval)
-                    self.session.tasks.start_soon(self._ask, approval)
+                await self.say(f"Trying again: {reason}")
 
-    def _on_result(self, record: AgentRecord, result: ToolResult) -> None:
-        details = result.details or {}
-        status: Literal["failed", "completed"] = "failed" if result.is_error else "completed"
-        content = _fenced(details.get("diff") or result.content, "diff" if "diff" in details else "")
-        self._send(
-            schema.ToolCallProgress(
-                tool_call_id=self._call_id(record, result.call_id), status=status, content=content
+    async def _start_step(self, record: AgentRecord, calls: list[ToolCall]) -> None:
+        self._steps[record.lineage] = self._steps.get(record.lineage, 0) + 1
+        for call in calls:
+            start = schema.ToolCallStart(
+                tool_call_id=self._call_id(record, call.id),
+                title=describe_call(call) if record.is_root else f"{record.name}: {describe_call(call)}",
+                kind=_KINDS.get(call.name, "other"),
+                status="pending",
+                raw_input=call.parsed(),
             )
+            await self._send(start)
+
+    async def _on_result(self, record: AgentRecord, result: ToolResult) -> None:
+        progress = schema.ToolCallProgress(
+            tool_call_id=self._call_id(record, result.call_id),
+            status="failed" if result.is_error else "completed",
+            content=_fenced(result.shown_text, "diff" if result.diff else ""),
         )
-        if "todos" in details and record.is_root:
+        await self._send(progress)
+        if record.is_root and (todos := (result.details or {}).get("todos")) is not None:
             entries = [
-                schema.PlanEntry(content=each["text"], priority="medium", status=_PLAN[each["status"]])
-                for each in details["todos"]
+                schema.PlanEntry(content=todo["text"], priority="medium", status=_PLAN[todo["status"]])
+                for todo in todos
             ]
-            self._send(schema.AgentPlanUpdate(entries=entries))
+            await self._send(schema.AgentPlanUpdate(entries=entries))
 
-    async def _ask(self, approval: Approval) -> None:
-        record, approvals = self.session.tree.records[approval.agent_id], self.session.approvals
-        options = [
-            schema.PermissionOption(option_id="allow_once", name="Allow once", kind="allow_once"),
-            schema.PermissionOption(option_id="reject_once", name="Deny", kind="reject_once"),
+    def _ask_about_new_approvals(self, tasks: TaskGroup) -> None:
+        for approval in self.view.approvals:
+            if approval.id not in self._asked:
+                tasks.start_soon(self._ask_about, approval)
+        self._asked = {approval.id for approval in self.view.approvals}
+
+    async def _ask_about(self, approval: Approval) -> None:
+        record = self.view.tree.records[approval.agent_id]
+        options = [_option("allow_once", "Allow once"), _option("reject_once", "Deny")]
+        options += [
+            _option("allow_always", f"Allow {offer.label}", f"allow_{offer.name}")
+            for offer in approval.offers
         ]
-        for offer in approval.offers:
-            name = f"Allow {offer.label}"
-            options.append(
-                schema.PermissionOption(option_id=f"allow_{offer.name}", name=name, kind="allow_always")
-            )
         call = schema.ToolCallUpdate(
             tool_call_id=self._call_id(record, approval.call_id),
             title=f"{record.name} asks to {approval.title}",
             content=_fenced(approval.detail, approval.syntax),
         )
-        await self.flush()
-        with suppress(acp.RequestError, ConnectionError, CodewhaleError, ValueError):
-            answer = await self._client.request_permission(
-                session_id=self.session.id, tool_call=call, options=options
+        choice = await self._ask_editor(call, options)
+        with suppress(CodewhaleError):  # The request may have gone meanwhile.
+            if choice.startswith("allow_"):
+                await self.client.request(requests.Allow(approval.id, choice.removeprefix("allow_")))
+                return
+        with suppress(CodewhaleError):
+            await self.client.request(requests.Deny(approval.id))
+
+    async def _ask_editor(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
+        """The id of the option that the user chose, or nothing."""
+        with suppress(acp.RequestError, ConnectionError, ValueError):
+            answer = await self._editor.request_permission(
+                session_id=self.view.facts.id, tool_call=call, options=options
             )
-            if (choice := getattr(answer.outcome, "option_id", "")).startswith("allow_"):
-                await self.session.allow(approval.id, choice.removeprefix("allow_"))
-        if approval in approvals.pending:
-            approvals.deny(approval.id)
-        self._asked.discard(approval)
+            return str(getattr(answer.outcome, "option_id", ""))
+        return ""
+
+
+def _option(kind: Any, name: str, option_id: str = "") -> schema.PermissionOption:
+    return schema.PermissionOption(option_id=option_id or kind, name=name, kind=kind)
 
 
 def _block(text: str) -> schema.TextContentBlock:

@@ -13,20 +13,18 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from codewhale import __version__
 from codewhale.acp.relay import Relay
-from codewhale.agents.prompt import MODE_MEANINGS
 from codewhale.config.settings import McpServer
 from codewhale.core.errors import CodewhaleError, UsageError
-from codewhale.core.text import fenced, first_word
-from codewhale.session.describe import describe_tree
-from codewhale.session.session import Options, Session
+from codewhale.core.records import MODE_MEANINGS
+from codewhale.core.text import fenced
+from codewhale.protocol import replies, requests
+from codewhale.protocol.slash_commands import read_line
+from codewhale.protocol.view import SessionView
+from codewhale.session.local_client import open_client
+from codewhale.session.options import Options
 from codewhale.session.signals import Signals
-from codewhale.store.sessions import find_session
 
-_COMMANDS = {
-    "followup": ("Resume a child from its checkpoint, or steer it", "AGENT [TEXT], or --all"),
-    "interrupt": ("Stop a child, so that it can be resumed", "AGENT"),
-    "agents": ("List every agent", ""),
-}
+SETTLE_SECONDS = 0.05  # An editor drops updates that come before it knows the session's id.
 
 
 class EditorAgent:
@@ -35,7 +33,7 @@ class EditorAgent:
         self._relays: dict[str, Relay] = {}
 
     def on_connect(self, client: acp.Client) -> None:
-        self._client = client
+        self._editor = client
 
     async def initialize(self, **_: Any) -> schema.InitializeResponse:
         return schema.InitializeResponse(
@@ -52,8 +50,8 @@ class EditorAgent:
         self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
         with _as_request_error():
-            session = (await self._open(cwd, mcp_servers, None)).session
-        return schema.NewSessionResponse(session_id=session.id, modes=_modes(session))
+            view = (await self._open(cwd, mcp_servers, None)).view
+        return schema.NewSessionResponse(session_id=view.facts.id, modes=_modes(view))
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
@@ -61,34 +59,29 @@ class EditorAgent:
         with _as_request_error():
             relay = self._relays.get(session_id) or await self._open(cwd, mcp_servers, session_id)
             await relay.replay()
-        return schema.LoadSessionResponse(modes=_modes(relay.session))
+        return schema.LoadSessionResponse(modes=_modes(relay.view))
 
     async def set_session_mode(
         self, session_id: str, mode_id: str, **_: Any
     ) -> schema.SetSessionModeResponse:
         with _as_request_error():
-            await self._relay(session_id).session.set_mode(mode_id)
+            await self._relay(session_id).client.request(requests.RunLine(f"/mode {mode_id}"))
         return schema.SetSessionModeResponse()
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        """A turn lasts until the root is idle and no child is live."""
+        """A prompt lasts until the root is idle and no child is live."""
         with _as_request_error():
             relay = self._relay(session_id)
             relay.cancelled = False
-            if said := await _act(relay.session, "\n".join(map(_text, prompt)).strip()):
-                relay.say(said)
-            await relay.session.manager.wait_idle()
-            await relay.flush()
+            await _act(relay, "\n".join(map(_text, prompt)).strip())
+            await relay.client.request(requests.WaitUntilIdle())
         return schema.PromptResponse(stop_reason="cancelled" if relay.cancelled else "end_turn")
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         """An editor has no panel in which children could go on, so they stop too."""
         if relay := self._relays.get(session_id):
-            manager, relay.cancelled = relay.session.manager, True
-            while manager.workers:
-                await manager.interrupt(
-                    min(manager.workers, key=lambda each: manager.tree.newest(each).brief.depth)
-                )
+            relay.cancelled = True
+            await relay.client.request(requests.InterruptAll())
 
     def _relay(self, session_id: str) -> Relay:
         if session_id not in self._relays:
@@ -98,41 +91,40 @@ class EditorAgent:
     async def _open(self, cwd: str, servers: list[Any] | None, session_id: str | None) -> Relay:
         if not (folder := Path(cwd).resolve()).is_dir():
             raise UsageError(f"{cwd} is not a folder.")
-        resume = find_session(folder, session_id) if session_id else None
         options = replace(
-            self._options, workspace=folder, resume=resume, mcp=dict(map(_server, servers or []))
+            self._options, workspace=folder, resume=session_id or None, mcp=dict(map(_server, servers or []))
         )
         relay: Relay = await self._tasks.start(self._hold, options)
-        self._relays[relay.session.id] = relay
+        self._relays[relay.view.facts.id] = relay
         return relay
 
     async def _hold(self, options: Options, task_status: TaskStatus[Relay]) -> None:
-        async with Session.open(options) as session:
-            relay = Relay(session, self._client)
-            await session.begin()
+        async with open_client(options) as client:
+            events = client.events()
+            relay = Relay(client, SessionView(await anext(events)), self._editor)
             task_status.started(relay)
-            await anyio.sleep(0.05)  # an editor drops updates that come before it knows the session's id
-            custom = {
-                name: (each.description or name, "ARGUMENTS")
-                for name, each in session.team.extensions.commands.items()
-            }
-            relay.offer(custom | _COMMANDS)
-            await relay.run()
+            await anyio.sleep(SETTLE_SECONDS)
+            await relay.offer_commands()
+            await relay.follow(events)
 
 
-async def _act(session: Session, text: str) -> str | None:
-    manager = session.manager
-    name, given = first_word(text)
-    if name == "/followup":
-        return await session.followup_line(given)
-    if name == "/interrupt":
-        return await manager.interrupt(given)
-    if name == "/agents":
-        return fenced("\n".join(["root", *describe_tree(session.tree)]))
-    if name.startswith("/") and (custom := session.team.extensions.commands.get(name[1:])):
-        text = custom.expand(given)
-    await manager.followup(session.tree.root.id, text)
-    return None
+async def _act(relay: Relay, text: str) -> None:
+    """In an editor, a text is a prompt unless it begins with one of the commands that were offered."""
+    command = relay.view.facts.commands.get(read_line(text).name)
+    if not command or command.needs_screen:
+        await relay.client.request(requests.Followup("root", text))
+        return
+    reply = await relay.client.request(requests.RunLine(text))
+    if isinstance(reply, replies.Preview):
+        if not await relay.confirm(reply):
+            return
+        reply = await relay.client.request(requests.Confirm(reply.id))
+    if isinstance(reply, replies.Document):
+        await relay.say(fenced(replies.as_text(reply), "diff" if reply.syntax == "diff" else ""))
+    elif isinstance(reply, replies.Choices) or (isinstance(reply, replies.Said) and reply.is_table):
+        await relay.say(fenced(replies.as_text(reply)))
+    elif said := replies.as_text(reply):
+        await relay.say(said)
 
 
 def _text(block: Any) -> str:
@@ -146,16 +138,20 @@ def _text(block: Any) -> str:
 def _server(server: Any) -> tuple[str, McpServer]:
     if isinstance(server, schema.McpServerStdio):
         return server.name, McpServer(
-            command=server.command, args=server.args, env={each.name: each.value for each in server.env}
+            command=server.command,
+            args=server.args,
+            env={variable.name: variable.value for variable in server.env},
         )
-    return server.name, McpServer(url=server.url, headers={each.name: each.value for each in server.headers})
+    return server.name, McpServer(
+        url=server.url, headers={header.name: header.value for header in server.headers}
+    )
 
 
-def _modes(session: Session) -> schema.SessionModeState:
+def _modes(view: SessionView) -> schema.SessionModeState:
     modes = [
         schema.SessionMode(id=mode, name=mode, description=meaning) for mode, meaning in MODE_MEANINGS.items()
     ]
-    return schema.SessionModeState(current_mode_id=session.mode, available_modes=modes)
+    return schema.SessionModeState(current_mode_id=view.facts.mode, available_modes=modes)
 
 
 @contextmanager

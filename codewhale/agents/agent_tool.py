@@ -1,21 +1,22 @@
 """The `agent` tool: the manager, as a model sees it."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import anyio
 from pydantic import Field
 
-from codewhale.agents import merging, messages
-from codewhale.agents.briefing import Order
+from codewhale.agents import messages
 from codewhale.agents.calls import Caller
+from codewhale.agents.child_work import ChildWork
+from codewhale.agents.manager import SubAgentManager
+from codewhale.agents.specs import SpawnRequest
 from codewhale.agents.worker import Worker
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import ToolResult
 from codewhale.core.records import AgentRecord
+from codewhale.core.tree import Tree
 from codewhale.runner.tool import Arguments, Call, Tool
-
-if TYPE_CHECKING:
-    from codewhale.agents.manager import SubAgentManager
+from codewhale.store.journal import Journal
 
 
 class AgentArguments(Arguments):
@@ -44,30 +45,30 @@ class AgentArguments(Arguments):
 class AgentTool(Tool[AgentArguments]):
     name, arguments, repeatable, begins_itself = "agent", AgentArguments, True, True
 
-    def __init__(self, manager: "SubAgentManager", worker: Worker) -> None:
-        self._manager, self._worker = manager, worker
+    def __init__(
+        self, worker: Worker, manager: SubAgentManager, work: ChildWork, tree: Tree, store: Journal
+    ) -> None:
+        self._worker, self._manager, self._work, self._tree, self._store = worker, manager, work, tree, store
 
     async def run(self, call: Call, arguments: AgentArguments) -> ToolResult:
         given = arguments.model_dump_json(exclude_unset=True)
-        await self._worker.bench.gate.check_call(call, self.name, given, harmless=True)
-        if arguments.action != "merge":  # which may have to ask first
+        await self._worker.tool_context.gate.check_call(call, self.name, given, harmless=True)
+        if arguments.action != "merge":  # A merge may have to ask first.
             await call.begin()
-        return call.result(
-            self._manager.team.journal.answer(call.mark.key) or await self._act(call, arguments)
-        )
+        return call.result(self._store.answer(call.mark.key) or await self._act(call, arguments))
 
     async def _act(self, call: Call, given: AgentArguments) -> str:
-        manager, worker = self._manager, self._worker
-        caller, reference = Caller(worker.record, call.mark.key), given.agent_id or given.name
+        manager, record, context = self._manager, self._worker.record, self._worker.tool_context
+        caller, reference = Caller(record, call.mark.key), given.agent_id or given.name
         if given.action == "start":
             roots, tools = tuple(given.write_roots), tuple(given.allowed_tools)
-            order = Order(
+            request = SpawnRequest(
                 given.prompt, given.name, given.type, given.model, given.cwd, given.worktree, roots, tools
             )
-            return (await manager.start(order, caller)).text
+            return (await manager.start(request, caller)).text
         if not reference and given.action not in ("wait", "list"):
             raise ToolError(f"{given.action} needs agent_id.")
-        named = [manager.target(reference, caller)] if reference else []
+        named = [manager.find_target(reference, caller)] if reference else []
         text = given.message or given.prompt
         match given.action:
             case "followup":
@@ -79,27 +80,26 @@ class AgentTool(Tool[AgentArguments]):
             case "interrupt" | "cancel":
                 return await manager.interrupt(reference, caller, discard=given.action == "cancel")
             case "diff":
-                return manager.team.shop.bounded(
-                    await merging.diff(manager.team, named[0]) or "No changes.", call.limit
+                return context.session_tools.bounded(
+                    await self._work.diff(named[0]) or "No changes.", call.limit
                 )
             case "merge":
-                return await merging.merge(manager.team, named[0], worker.record, worker.bench.gate, call)
+                return await self._work.merge_for_agent(named[0], record, context.gate, call)
             case "wait":
-                await self._wait(named or manager.tree.children(worker.record), bool(named), given.timeout)
-        listed = [manager.tree.newest(each.lineage) for each in named] or list(
-            manager.tree.descendants(worker.record)
-        )
+                await self._wait(named or self._tree.children(record), bool(named), given.timeout)
+        listed = [self._tree.newest(child.lineage) for child in named] or list(self._tree.descendants(record))
         return messages.roster(listed, call.limit) or "You have no children."
 
     async def _wait(self, children: list[AgentRecord], named: bool, seconds: float) -> None:
-        worker, tree = self._worker, self._manager.tree
+        """Until they have ended, or somebody speaks to this agent. With no child named, any one's notice will do."""
 
-        def over() -> bool:
-            mail = worker.team.journal.inbox(worker.record.lineage)
-            news = any(each.has_words or (each.about and each.wakes and not named) for each in mail)
-            return news or not any(tree.newest(each.lineage).live for each in children)
+        def is_over() -> bool:
+            for mail in self._store.inbox(self._worker.record.lineage):
+                if mail.has_words or (mail.about and mail.wakes and not named):
+                    return True
+            return not any(self._tree.newest(child.lineage).live for child in children)
 
-        if not over():
-            async with worker.waiting():
+        if not is_over():
+            async with self._worker.waiting():
                 with anyio.move_on_after(seconds):
-                    await worker.until(over)
+                    await self._worker.until(is_over)

@@ -1,22 +1,32 @@
 """Budgets, checked before each request. Running out parks an agent; it does not fail."""
 
 import time
+from dataclasses import dataclass
 
-from codewhale.agents.team import Team
+from codewhale.agents.announcer import Announcer
+from codewhale.config.settings import Settings
+from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import Suspended
-from codewhale.runner.hooks import InnerHook
-from codewhale.runner.leg import Leg
+from codewhale.runner.context import InnerHook, RunContext
+
+
+@dataclass
+class Spending:
+    usage: Usage  # of the whole session
 
 
 class Budgets(InnerHook):
-    def __init__(self, team: Team, record: AgentRecord) -> None:
-        self._team, self._record, self._began = team, record, time.monotonic()
+    def __init__(
+        self, record: AgentRecord, settings: Settings, spending: Spending, announcer: Announcer
+    ) -> None:
+        self._record, self._settings, self._spending, self._announcer = record, settings, spending, announcer
+        self._began = time.monotonic()
 
-    async def between_steps(self, leg: Leg) -> None:
-        if leg.run.answered:
+    async def between_steps(self, context: RunContext) -> None:
+        if context.run.answered:
             return
-        settings, usage, record = self._team.config.settings, self._team.usage, self._record
+        settings, usage, record = self._settings, self._spending.usage, self._record
         spent: list[tuple[str, float | None, float]] = [
             ("budget.max_tokens", settings.budget.max_tokens, usage.tokens),
             ("budget.max_cost", settings.budget.max_cost, usage.cost or 0),
@@ -26,6 +36,8 @@ class Budgets(InnerHook):
             spent.append(("agents.max_seconds", settings.agents.max_seconds, time.monotonic() - self._began))
         for name, limit, used in spent:
             if limit is not None and used >= limit:
-                raise Suspended(f"the budget is spent ({name} = {limit:.10g})", leg.run)
+                raise Suspended(f"the budget is spent ({name} = {limit:.10g})", context.run)
         if settings.budget.max_cost and usage.unpriced_requests:
-            self._team.tell_once("Some requests have no known price, so budget.max_cost does not count them.")
+            self._announcer.tell_once(
+                "Some requests have no known price, so budget.max_cost does not count them."
+            )

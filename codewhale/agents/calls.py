@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from codewhale.core.records import AgentRecord
+from codewhale.store import journal
+from codewhale.store.database import Statement
 
 
 @dataclass(frozen=True)
@@ -18,4 +20,9 @@ class Caller:
     """An agent that acts through its `agent` tool. Without one, the user does."""
 
     record: AgentRecord
-    key: str | None = None  # of the call: its answer is saved with its effect, so it has only one
+    key: str | None = None  # of the call
+
+
+def saving_answer(caller: Caller | None, text: str) -> list[Statement]:
+    """A call's answer is committed with its effect, so that running the call again has no second one."""
+    return [journal.save_answer(caller.key, text)] if caller and caller.key else []

@@ -2,30 +2,47 @@
 
 from pathlib import Path
 
-from codewhale.agents.team import Team
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord
+from codewhale.core.tree import Tree
 
 
-def others_claims(team: Team, lineage: str) -> dict[Path, str]:
-    """What this lineage may not write to, with the holders. Its ancestors' claims are no bar."""
-    own = team.tree.ancestry(lineage)
-    foreign = (each for each in team.claimants.values() if each.brief.claim_holder not in own)
-    return {Path(path): each.label for each in foreign for path in each.brief.claim}
+class Claims:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._claimants: dict[str, AgentRecord] = {}  # the live agents that have a claim, by id
 
+    def update(self, record: AgentRecord) -> None:
+        if record.live and record.spec.claim:
+            self._claimants[record.id] = record
+        else:
+            self._claimants.pop(record.id, None)
 
-def check_claim(team: Team, record: AgentRecord) -> None:
-    """Refuse to make this record live if another holds a part of its claim."""
-    if not record.brief.claim:
-        return
-    tree, wanted = team.tree, [f"{path.rstrip('/')}/" for path in record.brief.claim]
-    own = {record.lineage, *tree.ancestry(tree.records.get(record.parent_id or "", tree.root).lineage)}
-    for other in team.claimants.values():
-        for held in (f"{path.rstrip('/')}/" for path in other.brief.claim):
-            if any(held.startswith(path) or path.startswith(held) for path in wanted):
-                holder = other.brief.claim_holder or other.lineage
-                if holder not in own and record.brief.claim_holder not in tree.ancestry(holder):
+    def of_others(self, lineage: str) -> dict[Path, str]:
+        """What this lineage may not write to, with the holders. Its ancestors' claims are no bar."""
+        own = self._tree.ancestry(lineage)
+        others = [other for other in self._claimants.values() if other.spec.claim_holder not in own]
+        return {Path(path): other.label for other in others for path in other.spec.claim}
+
+    def check_free(self, record: AgentRecord) -> None:
+        """Refuse to make this record live if another holds a part of its claim."""
+        if not record.spec.claim:
+            return
+        tree = self._tree
+        parent = tree.records.get(record.parent_id or "", tree.root)
+        own = {record.lineage, *tree.ancestry(parent.lineage)}
+        for other in self._claimants.values():
+            for held in other.spec.claim:
+                if not any(_overlap(held, wanted) for wanted in record.spec.claim):
+                    continue
+                holder = other.spec.claim_holder or other.lineage
+                if holder not in own and record.spec.claim_holder not in tree.ancestry(holder):
                     raise UsageError(
-                        f"{other.label} is live and has claimed {held.rstrip('/')}. Wait for it to end, "
+                        f"{other.label} is live and has claimed {held}. Wait for it to end, "
                         "interrupt it, or use other write_roots or a worktree."
                     )
+
+
+def _overlap(one: str, other: str) -> bool:
+    one, other = f"{one.rstrip('/')}/", f"{other.rstrip('/')}/"
+    return one.startswith(other) or other.startswith(one)

@@ -1,113 +1,98 @@
-"""An agent's inbox, as a hook on its run."""
+"""An agent's inbox, as a hook on its run. Taking a mail out and recording it in the run are one transaction."""
 
 from collections.abc import Awaitable, Callable
 
 from codewhale.agents import messages
-from codewhale.agents.prompt import NEWS, news
-from codewhale.agents.scribe import Scribe
-from codewhale.agents.team import Team
+from codewhale.agents.journal_hook import JournalHook
 from codewhale.core.events import InboxChanged
+from codewhale.core.history import Row
 from codewhale.core.messages import UserMessage
 from codewhale.core.records import AgentRecord, Mail
-from codewhale.core.run import Entry, Rewritten
-from codewhale.runner.hooks import InnerHook
-from codewhale.runner.leg import Leg
-from codewhale.safety.rights import Rights
+from codewhale.core.run import Rewritten
+from codewhale.core.tree import Tree
+from codewhale.runner.context import InnerHook, RunContext
 from codewhale.store import journal
-from codewhale.store.journal import Row
+from codewhale.store.journal import Journal
+from codewhale.tools.context import SessionTools
 
 MIN_NOTICE_BYTES = 600
 MAX_TAIL_BYTES = 100_000
 
 
 class Mailbox(InnerHook):
-    """Reads the inbox into the run. Taking a message and recording it are one transaction."""
-
     def __init__(
         self,
-        team: Team,
         record: AgentRecord,
-        rights: Rights,
-        scribe: Scribe,
         rows: list[Row],
-        wait: Callable[[], Awaitable[None]],
+        tree: Tree,
+        store: Journal,
+        journal_hook: JournalHook,
+        tools: SessionTools,
+        tell_news: Callable[[RunContext], Awaitable[None]],
+        wait_for_children: Callable[[], Awaitable[None]],
     ) -> None:
-        """`wait` returns when there is mail, or no child is live."""
-        self._team, self._record, self._scribe, self._wait = team, record, scribe, wait
-        self._rights = rights
-        resumed = (record.resumed_from or record.forked_from) in team.tree.records
-        self._header = messages.resume_header(team.tree, record, rows) if resumed else None
-        self._news: str | None = None
+        """`rows` are the history that it starts from. `wait_for_children` also returns when there is mail."""
+        self._record, self._tree, self._store = record, tree, store
+        self._journal_hook, self._tools = journal_hook, tools
+        self._tell_news, self._wait_for_children = tell_news, wait_for_children
+        self._resume_header: str | None = None  # until it is recorded
+        if (record.resumed_from or record.forked_from) in tree.records:
+            self._resume_header = messages.resume_header(tree, record, rows)
 
-    async def on_entry(self, entry: Entry) -> None:
-        if isinstance(entry, Rewritten):
-            self._news = None
-
-    async def between_steps(self, leg: Leg) -> None:
+    async def between_steps(self, context: RunContext) -> None:
         record = self._record
-        # An answer that has been reported is not given again.
-        members = self._team.tree.members[record.lineage]
-        must_speak = self._header and any(
-            each.status == "completed" and each.steps == record.steps for each in members
-        )
-        if leg.run.answered and not must_speak and not record.is_root:
-            await self._wait()
-        mail = self._team.journal.inbox(record.lineage)
-        if leg.run.answered and not must_speak and not any(each.wakes or not record.is_root for each in mail):
+        may_finish = context.run.answered and not self._answer_was_reported()
+        if may_finish and not record.is_root:
+            await self._wait_for_children()
+        inbox = self._store.inbox(record.lineage)
+        if may_finish and not any(mail.wakes or not record.is_root for mail in inbox):
             return
-        await self._tell_news(leg)
-        if self._header:
-            await self._resume(
-                leg, self._header, [each for each in mail if each.source in ("user", "parent")]
-            )
-            self._header, mail = None, [each for each in mail if each.source not in ("user", "parent")]
-        room = min(2 * leg.result_limit, leg.share(1 / 7))
-        notices = [each for each in mail if each.about][
-            : max(1, room // MIN_NOTICE_BYTES)
-        ]  # the rest come next step
-        for each in sorted([*notices, *(each for each in mail if not each.about)], key=lambda each: each.id):
-            if not each.text:
-                await self._team.journal.commit(journal.take(each))
-                continue
-            text = (
-                self._notice(each, min(leg.result_limit, room // len(notices))) if each.about else each.text
-            )
-            self._scribe.riders.append(journal.take(each))
-            await leg.record(UserMessage(text=text, source=each.source))
-        self._team.emit(record.id, InboxChanged())
+        await self._tell_news(context)
+        if header := self._resume_header:
+            await self._record_resume(context, header, [mail for mail in inbox if mail.is_followup])
+            self._resume_header, inbox = None, [mail for mail in inbox if not mail.is_followup]
+        await self._record_mail(context, inbox)
+        self._journal_hook.on_event(InboxChanged())
 
-    async def _resume(self, leg: Leg, header: str, mail: list[Mail]) -> None:
-        record, texts = self._record, [each.text for each in mail if each.text]
-        as_tail = record.tail or leg.run.context_tokens > leg.limits.window
-        rows = self._team.journal.history(record.id) if as_tail else []
-        self._scribe.riders += map(journal.take, mail)
-        await leg.record(messages.resume_message(header, texts))
+    def _answer_was_reported(self) -> bool:
+        """Then a successor has to say something new, or the parent would hear the same answer twice."""
+        if not self._resume_header:
+            return False
+        members = self._tree.members[self._record.lineage]
+        return any(member.status == "completed" and member.steps == self._record.steps for member in members)
+
+    async def _record_resume(self, context: RunContext, header: str, followups: list[Mail]) -> None:
+        record, texts = self._record, [mail.text for mail in followups if mail.text]
+        as_tail = record.tail or context.run.context_tokens > context.limits.window
+        rows = await self._store.load_history(record.id) if as_tail else []
+        self._journal_hook.save_with_next_entry(*map(journal.take, followups))
+        await context.record(messages.resume_message(header, texts))
         if as_tail:
-            tail = messages.tail_message(record, rows, header, texts, min(MAX_TAIL_BYTES, leg.share(1 / 3)))
-            record.tail = False  # a later successor extends this one
-            await leg.record(Rewritten(why="tail", messages=(tail,)))
-
-    async def _tell_news(self, leg: Leg) -> None:
-        if self._news is None:
-            told = (
-                each.text
-                for each in reversed(leg.run.messages)
-                if isinstance(each, UserMessage) and each.source == "system"
+            tail = messages.tail_message(
+                record, rows, header, texts, min(MAX_TAIL_BYTES, context.share(1 / 3))
             )
-            self._news = next(
-                (text for text in told if text.startswith(NEWS)), leg.head.system.rpartition("\n")[2]
-            )
-        if (now := news(self._rights)) != self._news:
-            self._news = now
-            await leg.record(UserMessage(text=now, source="system"))
+            record.tail = False  # A later successor extends this one.
+            await context.record(Rewritten(why="tail", messages=(tail,)))
 
-    def _notice(self, mail: Mail, limit: int) -> str:
+    async def _record_mail(self, context: RunContext, inbox: list[Mail]) -> None:
+        """Notices share a fixed room. Those that do not fit come at the next step."""
+        room = min(2 * context.result_limit, context.share(1 / 7))
+        notices = [mail for mail in inbox if mail.about][: max(1, room // MIN_NOTICE_BYTES)]
+        others = [mail for mail in inbox if not mail.about]
+        for mail in sorted(notices + others, key=lambda mail: mail.id):
+            if not mail.text:
+                await self._store.commit(journal.take(mail))
+                continue
+            if mail.about:
+                message = self._notice(mail, min(context.result_limit, room // len(notices)))
+            else:
+                message = UserMessage(text=mail.text, source=mail.source)
+            self._journal_hook.save_with_next_entry(journal.take(mail))
+            await context.record(message)
+
+    def _notice(self, mail: Mail, limit: int) -> UserMessage:
         heading, gap, result = mail.text.partition("\n\n")
-        tree = self._team.tree
-        if (about := tree.records.get(mail.about or "")) and tree.successor(about):
-            heading += f" It has since been resumed, as {tree.newest(about.lineage).id}."
-        return (
-            heading
-            + gap
-            + self._team.shop.bounded(result, max(300, limit - len(heading)), f"{mail.about}.md")
-        )
+        if (child := self._tree.records.get(mail.about or "")) and self._tree.successor(child):
+            heading += f" It has since been resumed, as {self._tree.newest(child.lineage).id}."
+        result = self._tools.bounded(result, max(300, limit - len(heading)), f"{mail.about}.md")
+        return UserMessage(text=heading + gap + result, source="notice", preface_length=len(messages.NOTICE))

@@ -1,53 +1,34 @@
-"""`SubAgentManager`: all that a user or an agent can ask of the team. Each is committed before it shows."""
+"""`SubAgentManager`: all that a user or an agent can ask of the team. Each request is committed before it shows.
+
+The manager decides what a request means and saves it. Its `Supervisor` runs the agents.
+"""
 
 import time
 from collections.abc import Sequence
-from functools import partial
 
-from anyio.abc import TaskGroup
-
-from codewhale.agents import briefing, messages
-from codewhale.agents.agent_tool import AgentTool
-from codewhale.agents.briefing import Order
-from codewhale.agents.calls import Caller, Outcome
-from codewhale.agents.claims import check_claim
-from codewhale.agents.command_hooks import CommandHooks
+from codewhale.agents.calls import Caller, Outcome, saving_answer
+from codewhale.agents.new_records import fork_of, new_id, successor_of
+from codewhale.agents.specs import SpawnRequest, SpecMaker, tidy_name
 from codewhale.agents.supervisor import Supervisor
 from codewhale.agents.team import Team
 from codewhale.agents.timeline import fork_point
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import UserMessage
-from codewhale.core.records import CUT_OFF, MODES, AgentRecord, Ending, Mail
+from codewhale.core.records import MODES, AgentRecord, Ending, Mail
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
 MAX_TEXT = 4_000_000  # characters
 
 
-class SubAgentManager(Supervisor):
-    def __init__(
-        self, team: Team, tasks: TaskGroup, owner: str | None = None, runs_root: bool = True
-    ) -> None:
-        """`owner` is the other process that owns the session, if one does. Then nothing runs here."""
-        super().__init__(team, tasks, partial(AgentTool, self), runs_root)
-        self.owner = owner
-
-    async def start(self, order: Order, caller: Caller) -> Outcome:
-        team, parent = self.team, caller.record
-        agent_id = briefing.new_id(team, caller.key)
-        brief, note = await briefing.brief_child(team, parent, order, agent_id)
-        async with self.lock:
-            briefing.check_room(team, brief.depth)
-            name = self.tree.free_name(briefing.tidy_name(order.name) or brief.role)
-            record = AgentRecord(
-                id=agent_id, name=name, lineage=agent_id, parent_id=parent.id, brief=brief, turn=parent.turn
-            )
-            outcome = Outcome(
-                "started", record, f"Started {record.label}. Its result will come as a notice.{note}"
-            )
-            prompt = journal.append(agent_id, UserMessage(text=brief.assignment, source="parent"))
-            await self._admit(record, [prompt, *_answer(caller, outcome.text)])
-        return outcome
+class SubAgentManager:
+    def __init__(self, team: Team, supervisor: Supervisor, other_owner: str | None = None) -> None:
+        """`other_owner` is the process that owns the session, if this one does not. Then nothing runs here."""
+        self.other_owner = other_owner
+        self._team, self._tree, self._store, self._supervisor = team, team.tree, team.journal, supervisor
+        self._specs = SpecMaker(
+            team.config, team.providers, team.policy, team.announcer, team.folder.worktrees
+        )
 
     async def followup(
         self,
@@ -58,57 +39,66 @@ class SubAgentManager(Supervisor):
         tail: bool = False,
         model: str | None = None,
     ) -> Outcome:
-        """The one path for the composer, the slash command, the CLI and the `agent` tool."""
-        mail = await self._letter(self.target(reference, caller), text, caller)
-        async with self.steady(mail.lineage) as record:
-            if self.owner or (record.is_root and not self.runs_root):
-                return await self._queue(record, mail.model_copy(update={"tail": tail, "model": model}))
-            return await self._follow(record, self._posting(mail, caller), caller, tail, model)
+        """Give an agent a text, and resume it if it has ended. Every prompt, from anybody, comes through here."""
+        mail = await self._make_mail(self.find_target(reference, caller), text, caller)
+        async with self._supervisor.locked_record(mail.lineage) as record:
+            if self.other_owner or (record.is_root and not self._supervisor.runs_root):
+                return await self._queue_for_later(
+                    record, mail.model_copy(update={"tail": tail, "model": model})
+                )
+            return await self._resume_or_deliver(record, self._post(mail, caller), caller, tail, model)
+
+    async def start(self, request: SpawnRequest, caller: Caller) -> Outcome:
+        parent, agent_id = caller.record, new_id(self._tree, caller.key)
+        self._check_room(parent.spec.depth + 1)
+        spec, note = await self._specs.for_child(parent.spec, request, agent_id, self._team.extensions.roles)
+        async with self._supervisor.lock:
+            self._check_room(spec.depth)  # Others may have started while a worktree was being made.
+            name = self._tree.free_name(tidy_name(request.name) or spec.role)
+            record = AgentRecord(id=agent_id, name=name, lineage=agent_id, parent_id=parent.id, spec=spec)
+            record.prompt_time = parent.prompt_time
+            said = f"Started {record.label}. Its result will come as a notice.{note}"
+            prompt = journal.append(agent_id, UserMessage(text=spec.assignment, source="parent"))
+            await self._save_and_launch(record, [prompt, *saving_answer(caller, said)])
+        return Outcome("started", record, said)
 
     async def resume_from_checkpoint(
         self, reference: str, text: str = "", *, allow_completed: bool = False
     ) -> Outcome:
         """A followup that has to start a successor."""
-        record = self.tree.resolve(reference)
-        if record.is_root or record.status not in ("interrupted", "completed" * allow_completed):
+        record = self._tree.resolve(reference)
+        has_ended = record.status == "interrupted" or (allow_completed and record.status == "completed")
+        if record.is_root or not has_ended:
             raise UsageError(f"{record.label} is not an interrupted child: it is {record.status}.")
         return await self.followup(record.id, text)
 
     async def message(self, reference: str, text: str, caller: Caller) -> Outcome:
-        mail = await self._letter(self.target(reference, caller), text, caller)
-        async with self.steady(mail.lineage) as record:
+        """Like a followup, but it resumes nobody."""
+        mail = await self._make_mail(self.find_target(reference, caller), text, caller)
+        async with self._supervisor.locked_record(mail.lineage) as record:
             _check_continuable(record)
             when = "before its next step" if record.live else f"after a followup, since it is {record.status}"
             outcome = Outcome("queued", record, f"Queued. {record.label} reads it {when}.")
-            return await self._deliver(outcome, self._posting(mail, caller), caller)
+            return await self._deliver(outcome, self._post(mail, caller), caller)
 
     async def inform(self, record: AgentRecord, text: str) -> None:
         """Something that an agent should know when it next runs. It wakes nobody."""
-        mail = Mail(
-            lineage=record.lineage, source="system", text=self.team.shop.keys.redact(text), wakes=False
-        )
-        await self.team.journal.commit(journal.post(mail))
+        mail = Mail(lineage=record.lineage, source="system", text=self._team.keys.redact(text), wakes=False)
+        await self._store.commit(journal.post(mail))
 
     async def fork(self, reference: str, text: str, step: int | None = None) -> Outcome:
-        team, old = self.team, self.tree.find(reference)
+        old = self._tree.find(reference)
         if not text.strip():
             raise UsageError("A fork needs a text that says what to do differently.")
-        mail = await self._letter(old, text, None)
-        async with self.lock:
-            step, seq = fork_point(team.journal.history(old.id), old, step)
-            brief, agent_id = await briefing.brief_again(team, old), briefing.new_id(team)
-            if old.is_root:
-                brief = brief.model_copy(update={"role": "worker", "depth": 1})
-            elif brief.claim_holder == old.lineage:
-                brief = brief.model_copy(update={"claim_holder": agent_id})
-            briefing.check_room(team, brief.depth)
-            statements = self._posting(mail.model_copy(update={"lineage": agent_id}), None)
-            record = AgentRecord(
-                id=agent_id, name=self.tree.free_name(f"{old.name}-fork"), lineage=agent_id, brief=brief,
-                parent_id=old.parent_id or old.id, forked_from=old.id, tail=old.tail, turn=team.turn,
-                first_step=step, steps=step,
-            )  # fmt: skip
-            await self._admit(record, statements, seq)
+        mail = await self._make_mail(old, text, None)
+        step, last_seq = fork_point(await self._store.load_history(old.id), old, step)
+        async with self._supervisor.lock:
+            spec, name = await self._specs.for_successor(old), self._tree.free_name(f"{old.name}-fork")
+            record = fork_of(old, new_id(self._tree), spec, name, step)
+            self._check_room(record.spec.depth)
+            statements = self._post(mail.model_copy(update={"lineage": record.lineage}), None)
+            record.prompt_time = self._team.prompt_time
+            await self._save_and_launch(record, statements, last_seq)
         return Outcome(
             "started",
             record,
@@ -116,145 +106,94 @@ class SubAgentManager(Supervisor):
         )
 
     async def interrupt(self, reference: str, caller: Caller | None = None, *, discard: bool = False) -> str:
-        """Returns once the ending is committed, and with it the answer to a caller's call.
-
-        The root's children go on; a child's descendants stop too.
-        """
-        record = self.target(reference, caller)
+        """Returns once the ending is committed. The root's children go on; a child's descendants stop too."""
+        record = self.find_target(reference, caller)
         if discard and record.is_root:
             raise UsageError("The root can be interrupted, but not cancelled.")
-        who = f"its ancestor {caller.record.name}" if caller else "the user"
-        ending = Ending(
-            "cancelled" if discard else "interrupted", "agent" if caller else "user", f"stopped by {who}"
-        )
-        stopped_below: list[AgentRecord] = []
-        while True:
-            async with self.steady(record.lineage) as record:
-                # An earlier try of this very call may have been stopping the agent until just now.
-                if caller and (answer := self.team.journal.answer(caller.key)):
-                    return answer
-                below = self.live_below(record)
-                stopped_below += [descendant.record for descendant in below]
-                if worker := self.workers.get(record.lineage):
-                    answer = messages.stop_report(record, ending.status, stopped_below)
-                    self._begin_stop(worker, ending, _answer(caller, answer))
-                    break
-                if not discard or record.status != "interrupted":
-                    answer = (
-                        f"{record.label} is not running: it is {'idle' if record.is_root else record.status}."
-                    )
-                    await self.team.journal.commit(*_answer(caller, answer))
-                    return answer
-                if not below:
-                    discarded, statements = self._plan_discard(record, ending)
-                    answer = messages.stop_report(discarded[0], ending.status, stopped_below)
-                    await self.team.journal.commit(*statements, *_answer(caller, answer))
-                    self._add_discarded(discarded)
-                    return answer
-            # Their endings need the lock. A followup may come meanwhile, so the loop looks again.
-            await self.stop(below, ending)
-        await worker.ended.wait()
-        return messages.stop_report(record, record.status, stopped_below)
+        reason = f"stopped by its ancestor {caller.record.name}" if caller else "stopped by the user"
+        ending = Ending("cancelled" if discard else "interrupted", "agent" if caller else "user", reason)
+        return await self._supervisor.interrupt(record.lineage, ending, caller)
 
-    def target(self, reference: str, caller: Caller | None) -> AgentRecord:
-        record = self.tree.resolve(reference)
-        if caller and caller.record.lineage not in self.tree.ancestry(record.lineage) - {record.lineage}:
-            raise UsageError(f"{record.label} is not one of your descendants.")
-        return record
+    async def interrupt_all(self) -> None:
+        """From the top down, so that no parent is woken by the ending of its child."""
+        while live := [worker.record for worker in self._supervisor.workers.values()]:
+            await self.interrupt(min(live, key=lambda record: record.spec.depth).id)
 
     async def compact(self, reference: str) -> None:
-        async with self.steady(self.tree.resolve(reference).lineage) as record:
-            if worker := self.workers.get(record.lineage):
+        async with self._supervisor.locked_record(self._tree.resolve(reference).lineage) as record:
+            if worker := self._supervisor.workers.get(record.lineage):
                 worker.wants_compaction = True
             elif record.is_root:
-                self.launch(record, record.ending)
+                self._supervisor.compact_idle(record)
             else:
                 raise UsageError(f"{record.label} has ended, and its record never changes. Resume it first.")
-
-    def cut_off(self) -> list[AgentRecord]:
-        newest = (members[-1] for members in self.tree.members.values())
-        return [each for each in newest if each.cause in CUT_OFF and each.continuable]
 
     async def carry_on(self) -> list[AgentRecord]:
         """Resume all that a crash or a signal cut off: the deepest first, so that parents find them live."""
         resumed = []
-        async with self.lock:
-            for record in sorted(self.cut_off(), key=lambda each: -each.brief.depth):
-                self.ran.add(record.lineage)
+        async with self._supervisor.lock:
+            children = [record for record in self._tree.cut_off() if not record.is_root]
+            for child in sorted(children, key=lambda record: -record.spec.depth):
                 try:
-                    resumed += [] if record.is_root else [(await self._resume(record, [])).record]
+                    resumed.append((await self._resume(child, [])).record)
                 except UsageError as error:
-                    self.team.tell(f"{record.label} stays interrupted: {error}")
-            if self.root_has_work():
-                resumed.append((await self._follow(self.tree.root, [])).record)
+                    self._team.announcer.tell(f"{child.label} stays interrupted: {error}")
+            if self._supervisor.root_has_work():
+                resumed.append((await self._resume_or_deliver(self._tree.root, [])).record)
         return resumed
 
     async def act_on_queued(self) -> None:
-        """The followups that other processes have posted."""
-        store = self.team.journal
-        if not store.queued_followups():
+        """Act on the followups that other processes have posted."""
+        if not self._store.queued_followups():
             return
-        async with self.lock:
-            # Asked again each time: an agent that has just been resumed may have read the rest.
-            while mail := next(
-                (each for each in store.queued_followups() if not self.stopping(each.lineage)), None
-            ):
-                if self.closing:
-                    return
+        async with self._supervisor.lock:
+            # The inbox is read again each time, since an agent that has just been resumed may have read the rest.
+            while not self._supervisor.closing and (mail := self._next_queued()):
                 try:
-                    statements = [journal.acted_on(mail), self._new_turn()]
-                    record = self.tree.resolve(mail.lineage)
-                    outcome = await self._follow(record, statements, None, mail.tail, mail.model)
+                    statements = [journal.acted_on(mail), self._note_prompt()]
+                    record = self._tree.resolve(mail.lineage)
+                    outcome = await self._resume_or_deliver(record, statements, None, mail.tail, mail.model)
                     if outcome.kind == "resumed":
-                        self.team.tell(f"A followup from another process: {outcome.text}")
+                        self._team.announcer.tell(f"A followup from another process: {outcome.text}")
                 except UsageError as error:
-                    await store.commit(journal.acted_on(mail))
-                    self.team.tell(f"A queued followup waits in its inbox: {error}")
+                    await self._store.commit(journal.acted_on(mail))
+                    self._team.announcer.tell(f"A queued followup waits in its inbox: {error}")
 
-    async def _letter(self, record: AgentRecord, text: str, caller: Caller | None) -> Mail:
+    def find_target(self, reference: str, caller: Caller | None) -> AgentRecord:
+        """The newest member of that lineage. An agent may address only its descendants."""
+        record = self._tree.resolve(reference)
+        if caller and caller.record.lineage not in self._tree.ancestry(record.lineage) - {record.lineage}:
+            raise UsageError(f"{record.label} is not one of your descendants.")
+        return record
+
+    async def _make_mail(self, record: AgentRecord, text: str, caller: Caller | None) -> Mail:
         if len(text) > MAX_TEXT:
             raise UsageError(
                 f"The text is longer than the limit of {MAX_TEXT:,} characters. Put it in a file."
             )
-        text = self.team.shop.keys.redact(text.strip())
+        text = self._team.keys.redact(text.strip())
         if (
             text
             and not caller
-            and (reason := await CommandHooks(self.team, record).fire("prompt", {"prompt": text}))
+            and (reason := await self._team.hooks.fire(record, "prompt", {"prompt": text}))
         ):
             raise UsageError(f"A hook blocked the prompt: {reason}")
         return Mail(lineage=record.lineage, source="parent" if caller else "user", text=text)
 
-    def _posting(self, mail: Mail, caller: Caller | None) -> list[Statement]:
+    def _post(self, mail: Mail, caller: Caller | None) -> list[Statement]:
+        """The statements that put it in the inbox. They are committed with whatever comes of it."""
         statements = [journal.post(mail)] if mail.text else []
         if caller:
             return statements
-        self.team.folder.mark_used()
-        title = [] if self.team.turn else [journal.set_meta("title", mail.text[:200])]
-        return [*statements, *title, self._new_turn()]
+        self._team.folder.mark_used()
+        if not self._team.prompt_time:
+            statements.append(journal.set_meta("title", mail.text[:200]))
+        return [*statements, self._note_prompt()]
 
-    def _new_turn(self) -> Statement:
-        return journal.set_meta("turn", self.team.next_turn())
+    def _note_prompt(self) -> Statement:
+        return journal.set_prompt_time(self._team.next_prompt_time())
 
-    async def _queue(self, record: AgentRecord, mail: Mail) -> Outcome:
-        team = self.team
-        _check_continuable(record)
-        if mail.model:
-            team.providers.model(mail.model)
-        if self.owner and (theirs := team.journal.meta("mode")) in MODES[MODES.index(team.policy.mode) + 1 :]:
-            raise UsageError(
-                f"Process {self.owner} would run this in its own mode, {theirs}, which allows more than "
-                f"{team.policy.mode}. Nothing was queued: leave out --mode, or change the mode there."
-            )
-        await team.journal.commit(journal.post(mail.model_copy(update={"resumes": bool(self.owner)})))
-        who = (
-            f"Process {self.owner} owns this session and acts on it"
-            if self.owner
-            else "It reads it when it next runs"
-        )
-        return Outcome("queued", record, f"Only queued for {record.label}; nothing was run here. {who}.")
-
-    async def _follow(
+    async def _resume_or_deliver(
         self,
         record: AgentRecord,
         statements: list[Statement],
@@ -262,30 +201,20 @@ class SubAgentManager(Supervisor):
         tail: bool = False,
         model: str | None = None,
     ) -> Outcome:
-        """`statements` post the text, and are committed with whatever comes of it."""
+        """A child that has ended gets a successor. A live agent, or the root, reads its inbox by itself."""
         if not record.live and not record.is_root:
-            between = (
-                self.tree.ancestry(record.lineage) - self.tree.ancestry(caller.record.lineage)
-                if caller
-                else ()
-            )
-            for each in map(self.tree.newest, between):
-                if each.cause == "user" and self.team.turn < (each.ended_at or 0) * 1000:
-                    raise UsageError(f"The user stopped {each.label}. It stays so until they ask for it.")
+            if caller:
+                self._check_not_stopped_by_user(record, caller)
             return await self._resume(record, statements, caller, tail, model)
-        self.team.providers.model(record.brief.model)
-        unchanged = " Its model and history stay as they are." * bool(tail or model)
-        said = f"{record.label} reads any text before its next step; no new agent was started.{unchanged}"
+        self._team.providers.model(record.spec.model)
+        said = f"{record.label} reads any text before its next step; no new agent was started."
+        if tail or model:
+            said += " Its model and history stay as they are."
         outcome = await self._deliver(Outcome("delivered", record, said), statements, caller)
         if not caller:
-            record.turn = self.team.turn
-        if record.is_root and self.runs_root and self.root_has_work():
-            self.launch(record)
-        return outcome
-
-    async def _deliver(self, outcome: Outcome, statements: list[Statement], caller: Caller | None) -> Outcome:
-        await self.team.journal.commit(*statements, *_answer(caller, outcome.text))
-        self.poke(outcome.record)
+            record.prompt_time = self._team.prompt_time
+        if record.is_root and self._supervisor.runs_root and self._supervisor.root_has_work():
+            self._supervisor.launch(record)
         return outcome
 
     async def _resume(
@@ -297,30 +226,70 @@ class SubAgentManager(Supervisor):
         model: str | None = None,
     ) -> Outcome:
         _check_continuable(old)
-        brief, turn = (
-            await briefing.brief_again(self.team, old, model),
-            caller.record.turn if caller else self.team.turn,
-        )
-        record = self._successor(old, brief=brief, tail=tail or old.tail, turn=turn)
-        outcome = Outcome(
-            "resumed", record, f"Resumed {old.name} from {old.id} at step {old.steps}, as {record.id}."
-        )
-        quiet = [journal.quieten_notice(old.id)] if old.status == "interrupted" else []
-        await self._admit(record, [*statements, *quiet, *_answer(caller, outcome.text)])
+        record = successor_of(old, new_id(self._tree), await self._specs.for_successor(old, model))
+        record.tail = tail or old.tail
+        record.prompt_time = caller.record.prompt_time if caller else self._team.prompt_time
+        said = f"Resumed {old.name} from {old.id} at step {old.steps}, as {record.id}."
+        statements = [*statements, *saving_answer(caller, said)]
+        if old.status == "interrupted":  # Its parent need no longer be woken to hear of that.
+            statements.append(journal.quieten_notice(old.id))
+        await self._save_and_launch(record, statements)
+        return Outcome("resumed", record, said)
+
+    async def _save_and_launch(
+        self, record: AgentRecord, statements: Sequence[Statement], last_seq: int | None = None
+    ) -> None:
+        """`last_seq` is the last row that a fork shares with its original."""
+        self._team.claims.check_free(record)
+        record.created_at = time.time()
+        await self._store.commit(journal.add_agent(record, last_seq), *statements)
+        self._tree.add(record)
+        self._supervisor.launch(record)
+
+    async def _deliver(self, outcome: Outcome, statements: list[Statement], caller: Caller | None) -> Outcome:
+        await self._store.commit(*statements, *saving_answer(caller, outcome.text))
+        self._supervisor.wake(outcome.record)
         return outcome
 
-    async def _admit(
-        self, record: AgentRecord, statements: Sequence[Statement], base_seq: int | None = None
-    ) -> None:
-        check_claim(self.team, record)
-        record.created_at = time.time()
-        await self.team.journal.commit(journal.add_agent(record, base_seq), *statements)
-        self.tree.add(record)
-        self.launch(record)
+    async def _queue_for_later(self, record: AgentRecord, mail: Mail) -> Outcome:
+        _check_continuable(record)
+        if mail.model:
+            self._team.providers.model(mail.model)
+        ours, theirs = self._team.policy.mode, self._store.meta("mode")
+        if self.other_owner and theirs in MODES[MODES.index(ours) + 1 :]:
+            raise UsageError(
+                f"Process {self.other_owner} would run this in its own mode, {theirs}, which allows more than "
+                f"{ours}. Nothing was queued: leave out --mode, or change the mode there."
+            )
+        await self._store.commit(journal.post(mail.model_copy(update={"resumes": bool(self.other_owner)})))
+        said = f"Only queued for {record.label}; nothing was run here. "
+        if self.other_owner:
+            return Outcome(
+                "queued", record, f"{said}Process {self.other_owner} owns this session and acts on it."
+            )
+        return Outcome("queued", record, f"{said}It reads it when it next runs.")
 
+    def _next_queued(self) -> Mail | None:
+        for mail in self._store.queued_followups():
+            if not self._supervisor.stopping_worker(mail.lineage):
+                return mail
+        return None
 
-def _answer(caller: Caller | None, text: str) -> list[Statement]:
-    return [journal.save_answer(caller.key, text)] if caller and caller.key else []
+    def _check_room(self, depth: int) -> None:
+        """For one more lineage."""
+        self._specs.check_depth(depth)
+        most = self._team.config.settings.budget.max_children
+        if most is not None and len(self._tree.members) > most:
+            raise UsageError(
+                f"This session has started all the children that it may (budget.max_children = {most})."
+            )
+
+    def _check_not_stopped_by_user(self, record: AgentRecord, caller: Caller) -> None:
+        """A model may not undo the user's stop, of this agent or one above it, until the user has spoken again."""
+        between = self._tree.ancestry(record.lineage) - self._tree.ancestry(caller.record.lineage)
+        for agent in map(self._tree.newest, between):
+            if agent.cause == "user" and self._team.prompt_time < (agent.ended_at or 0) * 1000:
+                raise UsageError(f"The user stopped {agent.label}. It stays so until they ask for it.")
 
 
 def _check_continuable(record: AgentRecord) -> None:

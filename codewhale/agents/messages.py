@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from codewhale.core.checkpoint import checkpoint_id
+from codewhale.core.history import Row
 from codewhale.core.messages import AssistantMessage, Message, ToolResult, UserMessage, as_text
 from codewhale.core.records import AgentRecord, Mail, Status
 from codewhale.core.text import clip, count, one_line, size
 from codewhale.core.tree import Tree
 from codewhale.runner.compaction import newest_as_text
-from codewhale.store.journal import Row
 
 RESUMED = "[RESUMED SESSION"
 NOTICE = "[Notice, not from the user] "
@@ -51,8 +51,11 @@ def resume_header(tree: Tree, record: AgentRecord, rows: Sequence[Row]) -> str:
 
 def resume_message(header: str, texts: list[str]) -> UserMessage:
     if not texts:
-        return UserMessage(text=f"{header} Carry on.", source="system")
-    return UserMessage(text="\n\n".join([header, *texts]), source="resume")
+        text = f"{header} Carry on."
+        return UserMessage(text=text, source="system", preface_length=len(text))
+    return UserMessage(
+        text="\n\n".join([header, *texts]), source="resume", preface_length=len(f"{header}\n\n")
+    )
 
 
 def tail_message(
@@ -60,14 +63,14 @@ def tail_message(
 ) -> UserMessage:
     """From the lineage's own rows, so that a tail never holds an earlier tail."""
     messages: list[Message] = [row.entry for row in rows if isinstance(row.entry, Message)]
-    words = [each for each in messages if isinstance(each, UserMessage) and each.is_words]
-    prompt = record.brief.assignment or next((each.text for each in words), "")  # the root has no assignment
+    words = [message for message in messages if isinstance(message, UserMessage) and message.is_words]
+    prompt = record.spec.assignment or next((word.text for word in words), "")  # The root has no assignment.
     if words and words[0].text == prompt:
         messages.remove(words.pop(0))
     prompt = clip(prompt, room)
     room = max(1000, room - size(prompt) // 2)
-    newest = newest_as_text(messages, room, each=room // 4)
-    older = "\n".join(as_text(each) for each in words if as_text(each)[:200] not in newest)
+    newest = newest_as_text(messages, room, room // 4)
+    older = "\n".join(text for text in map(as_text, words) if text[:200] not in newest)
     omitted = f" ({record.omitted_messages} older ones were not saved)" if record.omitted_messages else ""
     sections = [prompt, header, older and f"You were also told:\n{clip(older, room // 3)}"]
     sections += [f"Your newest messages{omitted}:\n{newest}", *(texts or ["Carry on."])]
@@ -86,7 +89,7 @@ def last_words(messages: Sequence[Message]) -> str | None:
 
 def status_line(record: AgentRecord) -> str:
     reason = f" ({one_line(record.reason, 200)})" if record.reason else ""
-    return f"{record.label}: {record.brief.role}, {record.status}{reason}, {count(record.steps, 'step')}"
+    return f"{record.label}: {record.spec.role}, {record.status}{reason}, {count(record.steps, 'step')}"
 
 
 def roster(records: list[AgentRecord], room: int) -> str:

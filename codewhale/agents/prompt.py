@@ -1,16 +1,15 @@
-"""The system prompt, and the news that is appended so that it never has to change."""
+"""The head of a lineage's requests: its system prompt, and the tools that it is offered."""
 
-import datetime
 import sys
 
+from codewhale.agents.news import news_line
 from codewhale.agents.roles import ROLES, find_role
 from codewhale.config.extensions import Extensions
-from codewhale.core.records import AgentRecord, Mode
+from codewhale.config.keys import Keys
+from codewhale.core.messages import ToolSpec
+from codewhale.core.records import AgentRecord, AgentSpec, Setup
 from codewhale.core.text import one_line
-from codewhale.safety.describing import describe_sandbox
-from codewhale.safety.rights import Rights
-
-NEWS = "[Today is "
+from codewhale.safety.rights import Rights, may_use
 
 _ENGINEER = """\
 You are codewhale, a software engineer working in the user's terminal.
@@ -30,42 +29,59 @@ and what to report. Give writers separate write_roots, or a worktree. Children r
 results arrive as notices: do not poll, just end your turn or wait. To continue an interrupted child use \
 followup, never a new start."""
 
-MODE_MEANINGS: dict[Mode, str] = {
-    "plan": "read only, and propose changes without making them",
-    "ask": "the user approves writes and commands as you call them",
-    "edit": "writes in the workspace go ahead, and commands run in a sandbox",
-    "full": "nothing needs approval, so take care",
-}
 
-
-def news(rights: Rights) -> str:
-    mode = rights.policy.mode
-    text = f"{NEWS}{datetime.date.today()}. The mode is {mode}: {MODE_MEANINGS[mode]}. {describe_sandbox(rights)}"
-    return f"{' '.join(text.split())}]"
-
-
-def system_prompt(record: AgentRecord, extensions: Extensions, rights: Rights, delegates: bool) -> str:
-    brief, sections = record.brief, [_ENGINEER]
-    if delegates:
-        roles = [f"- {name}: {one_line(role.description, 300)}" for name, role in extensions.roles.items()]
-        sections.append("\n".join([_DELEGATION, *["This project's own roles:"] * bool(roles), *roles]))
-    if skills := [
-        f"- {name}: {one_line(each.description, 1024)} ({each.path})"
-        for name, each in extensions.skills.items()
-    ]:
-        sections.append("\n".join(["Skills. When one fits the task, read its file first:", *skills]))
+def make_setup(
+    record: AgentRecord, available: list[ToolSpec], extensions: Extensions, rights: Rights, keys: Keys
+) -> Setup:
+    spec, deny = record.spec, rights.policy.permissions.deny
+    tools = [
+        tool
+        for tool in available
+        if may_use(tool.name, spec.posture, spec.allowed_tools) and not deny.for_tool(tool.name)
+    ]
+    sections = [_ENGINEER]
+    if any(tool.name == "agent" for tool in tools):
+        sections.append(_delegation(extensions))
+    if extensions.skills:
+        sections.append(_skills(extensions))
     sections += [
         f"Instructions from {path}:\n{text}" for path, text in extensions.instructions.items() if text
     ]
     if not record.is_root:
-        known = brief.role in ROLES or brief.role in extensions.roles
-        sections.append(
-            f"You are a child agent in the role {brief.role}. Your last message is your report to your parent, "
-            f"who sees nothing else. {find_role(brief.role, extensions.roles).prompt if known else ''}".strip()
-        )
-    place = f"Workspace: {brief.workspace} ({sys.platform})."
-    if brief.worktree:
-        place += " It is your own git worktree."
-    if brief.claim:
-        place += f" Write only in: {', '.join(brief.claim)}."
-    return "\n\n".join([*sections, f"{place}\n{news(rights)}"])
+        sections.append(_role(spec.role, extensions))
+    sections.append(f"{_place(spec)}\n{news_line(rights)}")
+    return Setup(system=keys.redact("\n\n".join(sections)), tools=tuple(tools))
+
+
+def _delegation(extensions: Extensions) -> str:
+    if not extensions.roles:
+        return _DELEGATION
+    roles = [f"- {name}: {one_line(role.description, 300)}" for name, role in extensions.roles.items()]
+    return "\n".join([_DELEGATION, "This project's own roles:", *roles])
+
+
+def _skills(extensions: Extensions) -> str:
+    skills = [
+        f"- {name}: {one_line(skill.description, 1024)} ({skill.path})"
+        for name, skill in extensions.skills.items()
+    ]
+    return "\n".join(["Skills. When one fits the task, read its file first:", *skills])
+
+
+def _role(name: str, extensions: Extensions) -> str:
+    text = f"You are a child agent in the role {name}. "
+    text += "Your last message is your report to your parent, who sees nothing else."
+    if (
+        name in ROLES or name in extensions.roles
+    ):  # The file of a role may have gone since the child was started.
+        text += f" {find_role(name, extensions.roles).prompt}"
+    return text.strip()
+
+
+def _place(spec: AgentSpec) -> str:
+    text = f"Workspace: {spec.workspace} ({sys.platform})."
+    if spec.worktree:
+        text += " It is your own git worktree."
+    if spec.claim:
+        text += f" Write only in: {', '.join(spec.claim)}."
+    return text

@@ -1,5 +1,6 @@
 """Roles: what a child is told, and the most that it may do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from codewhale.config.extensions import Definition
@@ -32,7 +33,7 @@ ROLES = {
 }
 
 
-def find_role(name: str, custom: dict[str, Definition]) -> Role:
+def find_role(name: str, custom: Mapping[str, Definition]) -> Role:
     """A file of a built-in role's name rewords it, and keeps its limits."""
     if definition := custom.get(name):
         posture = ROLES.get(name, Role()).posture.meet(Posture(denied_tools=definition.disallowed_tools))

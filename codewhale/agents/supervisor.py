@@ -1,6 +1,5 @@
-"""The live agents: running each in a task of its own, and committing how it ends."""
+"""The live agents: running each in a task of its own, stopping it, and committing how it ends."""
 
-import logging
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -11,107 +10,122 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from codewhale.agents import briefing, messages
+from codewhale.agents import messages
+from codewhale.agents.calls import Caller, saving_answer
+from codewhale.agents.new_records import new_id, successor_of
 from codewhale.agents.team import Team
 from codewhale.agents.worker import Worker
 from codewhale.core.errors import CodewhaleError, StoreError
 from codewhale.core.events import InboxChanged
+from codewhale.core.log import log
 from codewhale.core.records import CRASH, CUT_OFF, AgentRecord, Ending
 from codewhale.core.run import Suspended
 from codewhale.runner.tool import Tool
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
-_log = logging.getLogger("codewhale")
-_log.addHandler(logging.NullHandler())  # With no handler at all, Python would write over the screen.
-
 
 class Supervisor:
     def __init__(
-        self, team: Team, tasks: TaskGroup, agent_tool: Callable[[Worker], Tool[Any]], runs_root: bool
+        self, team: Team, tasks: TaskGroup, make_agent_tool: Callable[[Worker], Tool[Any]], runs_root: bool
     ) -> None:
-        self.team, self.tree, self.runs_root = team, team.tree, runs_root
-        self.lock = anyio.Lock(fast_acquire=True)  # held for every start, resume and ending
+        self.runs_root = runs_root
+        self.lock = anyio.Lock(fast_acquire=True)  # It is held for every start, resume and ending.
         self.workers: dict[str, Worker] = {}  # by lineage
-        self.ran: set[str] = set()  # the lineages that this process ran, or was asked to
         self.closing: Ending | None = None
-        self._tasks, self._agent_tool = tasks, agent_tool
+        self._team, self._tree, self._store = team, team.tree, team.journal
+        self._tasks, self._make_agent_tool = tasks, make_agent_tool
         self._slots = anyio.Semaphore(team.config.settings.agents.max_running, fast_acquire=True)
-        self._root_worker: Worker | None = None
-        self._idle = anyio.Event()
+        self._root_worker: Worker | None = None  # the latest, whose run and jobs the next one takes over
+        self._root_before_compaction: Ending | None = None
         self._saved_with_ending: dict[Worker, Sequence[Statement]] = {}
+        self._idle = anyio.Event()
 
     @asynccontextmanager
-    async def steady(self, lineage: str) -> AsyncIterator[AgentRecord]:
+    async def locked_record(self, lineage: str) -> AsyncIterator[AgentRecord]:
         """The lineage's newest record, under the lock, and not in the middle of stopping."""
         while True:
             async with self.lock:
-                if not (worker := self.stopping(lineage)):
-                    yield self.tree.newest(lineage)
+                if not (worker := self.stopping_worker(lineage)):
+                    yield self._tree.newest(lineage)
                     return
             await worker.ended.wait()
 
-    def stopping(self, lineage: str) -> Worker | None:
+    def stopping_worker(self, lineage: str) -> Worker | None:
         worker = self.workers.get(lineage)
         return worker if worker and worker.stopped_as else None
 
-    def launch(self, record: AgentRecord, rests_as: Ending | None = None) -> None:
-        """With `rests_as`, only compact the history, and then be as before."""
-        previous = self._root_worker if record.is_root else None
-        worker = self.workers[record.lineage] = Worker(
-            self.team, record, self._slots, self._agent_tool, previous
-        )
+    def launch(self, record: AgentRecord) -> None:
+        """Start a task that runs this agent. Its record has been saved."""
+        worker = self.workers[record.lineage] = Worker(self._team, record, self._slots, self._make_agent_tool)
         if record.is_root:
+            if self._root_worker:
+                worker.take_over(self._root_worker)
             self._root_worker = worker
-            record.end(Ending("running"))
+            record.restart()
         if self.closing:
             worker.stop(self.closing)
-        self.ran.add(record.lineage)
-        self.team.changed(record)
-        self._tasks.start_soon(self._drive, worker, rests_as)
+        self._team.announce_change(record)
+        self._tasks.start_soon(self._run, worker)
 
-    def poke(self, record: AgentRecord) -> None:
-        self.team.emit(record.id, InboxChanged())
+    def compact_idle(self, root: AgentRecord) -> None:
+        """The root runs only to compact its history, and then ends as it had before."""
+        self._root_before_compaction = root.ending
+        self.launch(root)
+
+    def wake(self, record: AgentRecord) -> None:
+        """It may have mail, or a child of it may have ended."""
+        self._team.announcer.emit(record.id, InboxChanged())
         if worker := self.workers.get(record.lineage):
-            worker.poke()
+            worker.wake()
 
     def root_has_work(self) -> bool:
-        root = self.tree.root
-        waking = any(mail.wakes for mail in self.team.journal.inbox(root.lineage))
-        return not root.live and (waking or root.status != "completed")
+        root = self._tree.root
+        if root.live:
+            return False
+        return root.status != "completed" or any(mail.wakes for mail in self._store.inbox(root.lineage))
 
-    def live_below(self, record: AgentRecord) -> list[Worker]:
-        """Those that stop with it. The root's children go on."""
-        below = () if record.is_root else self.tree.descendants(record)
-        return [self.workers[each.lineage] for each in below if each.lineage in self.workers]
-
-    async def stop(self, workers: Iterable[Worker], ending: Ending) -> None:
-        """Returns once their endings are committed."""
-        workers = list(workers)
-        self._signal_stop(workers, ending)
-        for worker in workers:
-            await worker.ended.wait()
-
-    def _begin_stop(self, worker: Worker, ending: Ending, statements: Sequence[Statement]) -> None:
-        """Call this inside `steady`. The statements are committed with the worker's ending."""
-        self._saved_with_ending[worker] = statements
-        self._signal_stop([worker], ending)
-
-    def _signal_stop(self, workers: list[Worker], ending: Ending) -> None:
-        for worker in workers:
-            worker.stop(ending)
-        for worker in workers:
-            for below in self.live_below(worker.record):
-                below.stop(_passed_down(ending, worker.record))
+    async def interrupt(self, lineage: str, ending: Ending, caller: Caller | None) -> str:
+        """Returns once the ending is committed, and with it the answer to the caller's call."""
+        stopped_below: list[AgentRecord] = []
+        while True:
+            async with self.locked_record(lineage) as record:
+                # An earlier try of this very call may have been stopping the agent until just now.
+                if caller and (answer := self._store.answer(caller.key)):
+                    return answer
+                below = self._live_below(record)
+                stopped_below += [descendant.record for descendant in below]
+                if worker := self.workers.get(lineage):
+                    answer = messages.stop_report(record, ending.status, stopped_below)
+                    self._saved_with_ending[worker] = saving_answer(caller, answer)
+                    self._signal_stop([worker], ending)
+                    break
+                if ending.status != "cancelled" or record.status != "interrupted":
+                    answer = (
+                        f"{record.label} is not running: it is {'idle' if record.is_root else record.status}."
+                    )
+                    await self._store.commit(*saving_answer(caller, answer))
+                    return answer
+                if not below:
+                    discarded, statements = self._plan_discard(record, ending)
+                    answer = messages.stop_report(discarded[0], ending.status, stopped_below)
+                    await self._store.commit(*statements, *saving_answer(caller, answer))
+                    self._add_discarded(discarded)
+                    return answer
+            # Their endings need the lock. A followup may come meanwhile, so the loop looks again.
+            await self._stop(below, ending)
+        await worker.ended.wait()
+        return messages.stop_report(record, record.status, stopped_below)
 
     async def wait_idle(self) -> None:
         while self.workers:
-            self._idle = anyio.Event() if self._idle.is_set() else self._idle
+            if self._idle.is_set():
+                self._idle = anyio.Event()
             await self._idle.wait()
 
     async def shut_down(self, reason: str) -> None:
         self.closing = Ending("interrupted", "shutdown", reason)
-        await self.stop(self.workers.values(), self.closing)
+        await self._stop(self.workers.values(), self.closing)
         await self.wait_idle()
         if self._root_worker:
             await self._root_worker.stop_jobs()
@@ -119,98 +133,130 @@ class Supervisor:
     async def recover(self) -> None:
         """On becoming the owner: what the last owner left live was cut off."""
         async with self.lock:
-            for record in [each for each in self.tree.records.values() if each.live]:
-                await self._commit_ending(record, CRASH)
+            for record in list(self._tree.records.values()):
+                if record.live:
+                    await self._commit_ending(record, CRASH)
 
-    async def _drive(self, worker: Worker, rests_as: Ending | None) -> None:
+    async def _run(self, worker: Worker) -> None:
         record = worker.record
         try:
             with worker.scope:
                 await worker.prepare()
-                if rests_as:
-                    await worker.compact_only()
-                while not await self._complete(
-                    worker, rests_as or Ending("completed", result=await worker.work())
-                ):
-                    rests_as = None
+                finished = record.is_root and await self._compact_if_asked(worker)
+                while not finished:
+                    finished = await self._try_to_end(worker, Ending("completed", result=await worker.work()))
         except Exception as error:
-            worker.stop(ending := _ending_for(error))
-            if ending.by_fault:
-                _log.exception("A fault in codewhale interrupted %s.", record.label)
-            if ending.cause == "storage" or ending.by_fault:
-                worker.run = None  # it may be ahead of the journal
-            if rests_as:  # The agent goes back to how it was, so its record will not show the reason.
-                self.team.tell(
-                    self.team.shop.keys.redact(
-                        f"The history of {record.name} was not compacted: {ending.reason}"
-                    )
-                )
+            self._stop_after_error(worker, error)
         worker.free_slot()
         with anyio.CancelScope(shield=True):
             if not record.is_root:
                 await worker.stop_jobs()
             if worker.stopped_as and self.workers.get(record.lineage) is worker:
-                said = messages.last_words(worker.run.messages if worker.run else ())
-                await self._end_early(worker, rests_as or replace(worker.stopped_as, result=said))
+                ending = replace(worker.stopped_as, result=worker.last_words())
+                if record.is_root and self._root_before_compaction:
+                    ending, self._root_before_compaction = self._root_before_compaction, None
+                await self._end_early(worker, ending)
         if not record.is_root:
-            worker.run = None  # now, and not in one long pause of the collector
+            worker.run = None  # Freeing it now spares the collector one long pause.
         worker.ended.set()
 
-    async def _complete(self, worker: Worker, ending: Ending) -> bool:
-        """Unless something has come in that the agent has to read, or to wait for."""
+    async def _compact_if_asked(self, worker: Worker) -> bool:
+        """Whether the root was run only for that, and has ended again."""
+        if not (before := self._root_before_compaction):
+            return False
+        await worker.compact_only()
+        ended = await self._try_to_end(worker, before)
+        self._root_before_compaction = None
+        return ended
+
+    def _stop_after_error(self, worker: Worker, error: Exception) -> None:
+        record, ending = worker.record, _ending_for(error)
+        worker.stop(ending)
+        if ending.by_fault:
+            log.error("A fault in codewhale interrupted %s.", record.label, exc_info=error)
+        if ending.cause == "storage" or ending.by_fault:
+            worker.run = None  # It may be ahead of the journal.
+        if record.is_root and self._root_before_compaction:  # Its record will not show the reason.
+            said = f"The history of {record.name} was not compacted: {ending.reason}"
+            self._team.announcer.tell(self._team.keys.redact(said))
+
+    async def _try_to_end(self, worker: Worker, ending: Ending) -> bool:
+        """It goes on instead if something has come in that it has to read, or to wait for."""
         record = worker.record
         async with self.lock:
-            await self.team.journal.commit()
-            mail = self.team.journal.inbox(record.lineage)
+            await self._store.commit()
+            inbox = self._store.inbox(record.lineage)
             if not record.is_root:
-                more = bool(mail) or worker.has_live_children()
+                goes_on = bool(inbox) or worker.has_live_children()
+            elif ending.status == "completed":
+                goes_on = any(mail.wakes for mail in inbox)
             else:
-                more = any(each.wakes if ending.status == "completed" else each.has_words for each in mail)
-            if not more:
+                goes_on = any(mail.has_words for mail in inbox)
+            if not goes_on:
                 await self._commit_ending(record, ending)
-            return not more
+            return not goes_on
 
     async def _end_early(self, worker: Worker, ending: Ending) -> None:
         while True:
             async with self.lock:  # Without it, a followup could resume a descendant just after the check.
-                if not (below := self.live_below(worker.record)):
+                if not (below := self._live_below(worker.record)):
                     await self._commit_ending(worker.record, ending, self._saved_with_ending.pop(worker, ()))
                     break
-            await self.stop(below, _passed_down(ending, worker.record))
+            await self._stop(below, _passed_down(ending, worker.record))
         if ending.status != "completed" and ending.cause not in CUT_OFF:
             with suppress(CodewhaleError, OSError):
-                await worker.command_hooks.fire(
-                    "agent_end", {"status": ending.status, "reason": ending.reason}
-                )
+                facts = {"status": ending.status, "reason": ending.reason}
+                await self._team.hooks.fire(worker.record, "agent_end", facts)
 
     async def _commit_ending(
-        self, record: AgentRecord, ending: Ending, statements: Sequence[Statement] = ()
+        self, record: AgentRecord, ending: Ending, extra: Sequence[Statement] = ()
     ) -> None:
-        """One transaction holds the ending, the parent's notice, all that a cancel discards, and `statements`."""
-        team, root = self.team, self.tree.root
-        record.end(replace(ending, reason=ending.reason and team.shop.keys.redact(ending.reason)))
+        """One transaction holds the ending, the parent's notice, all that a cancel discards, and `extra`."""
+        root = self._tree.root
+        record.end(replace(ending, reason=ending.reason and self._team.keys.redact(ending.reason)))
         record.ended_at = None if ending is CRASH else time.time()
-        parent = None if record.is_root else self.tree.parent(record)
-        notice = [journal.post(messages.notice_of(record, parent))] if parent else []
-        discarded, discarding = (
-            self._plan_discard(record, ending) if ending.status == "cancelled" else ([], [])
-        )
+        statements, discarded = [journal.save_state(record)], list[AgentRecord]()
+        if parent := None if record.is_root else self._tree.parent(record):
+            statements.append(journal.post(messages.notice_of(record, parent)))
+        if ending.status == "cancelled":
+            discarded, discarding = self._plan_discard(record, ending)
+            statements += discarding
         try:
-            await team.journal.commit(
-                journal.save_state(record), *notice, *discarding, *statements, keep=True
-            )
+            await self._store.commit(*statements, *extra, keep=True)
         except StoreError as error:
-            team.tell_once(str(error))
+            self._team.announcer.tell_once(str(error))
         ran_here = self.workers.pop(record.lineage, None)
         self._add_discarded(discarded)
-        team.changed(record)
-        for lineage in self.tree.ancestry(parent.lineage) if parent else ():
-            self.poke(self.tree.newest(lineage))
-        may_wake = ran_here and parent is root and self.runs_root and not self.closing
-        if may_wake and root.status == "completed" and self.root_has_work():
+        self._team.announce_change(record)
+        if parent:
+            for lineage in self._tree.ancestry(parent.lineage):
+                self.wake(self._tree.newest(lineage))
+        may_wake_root = ran_here and parent is root and self.runs_root and not self.closing
+        if may_wake_root and root.status == "completed" and self.root_has_work():
             self.launch(root)
         if not self.workers:
             self._idle.set()
+
+    async def _stop(self, workers: Iterable[Worker], ending: Ending) -> None:
+        """Returns once their endings are committed."""
+        workers = list(workers)
+        self._signal_stop(workers, ending)
+        for worker in workers:
+            await worker.ended.wait()
+
+    def _signal_stop(self, workers: list[Worker], ending: Ending) -> None:
+        for worker in workers:
+            worker.stop(ending)
+        for worker in workers:
+            for descendant in self._live_below(worker.record):
+                descendant.stop(_passed_down(ending, worker.record))
+
+    def _live_below(self, record: AgentRecord) -> list[Worker]:
+        """Those that stop with it. The root's children go on."""
+        if record.is_root:
+            return []
+        lineages = [descendant.lineage for descendant in self._tree.descendants(record)]
+        return [self.workers[lineage] for lineage in lineages if lineage in self.workers]
 
     def _plan_discard(self, top: AgentRecord, ending: Ending) -> tuple[list[AgentRecord], list[Statement]]:
         """A cancelled successor for each interrupted agent from `top` down, and the statements that save them.
@@ -218,27 +264,19 @@ class Supervisor:
         An ended record never changes, so only a successor can keep it from coming back.
         """
         records, statements = [], []
-        for old in (top, *self.tree.descendants(top)):
+        for old in (top, *self._tree.descendants(top)):
             if old.status == "interrupted":
-                record = self._successor(old, brief=old.brief, tail=old.tail)
+                record = successor_of(old, new_id(self._tree), old.spec)
                 record.end(replace(ending, result=None))
-                notice = messages.notice_of(record, self.tree.parent(record))
+                notice = messages.notice_of(record, self._tree.parent(record))
                 records.append(record)
                 statements += [journal.add_agent(record), journal.post(notice)]
         return records, statements
 
     def _add_discarded(self, records: list[AgentRecord]) -> None:
         for record in records:
-            self.tree.add(record)
-            self.team.changed(record)
-
-    def _successor(self, old: AgentRecord, **fields: Any) -> AgentRecord:
-        kept = old.model_dump(
-            include={"name", "lineage", "parent_id", "steps", "omitted_messages", "context_tokens"}
-        )
-        return AgentRecord(
-            id=briefing.new_id(self.team), resumed_from=old.id, first_step=old.steps, **kept, **fields
-        )
+            self._tree.add(record)
+            self._team.announce_change(record)
 
 
 def _passed_down(ending: Ending, ancestor: AgentRecord) -> Ending:

@@ -1,12 +1,19 @@
-"""What all the agents of a session share."""
+"""What all the agents of a session share.
+
+Only the classes that put an agent together hold the whole `Team`. They hand each helper the parts that it uses.
+"""
 
 import time
 from dataclasses import dataclass, field
 
+from codewhale.agents.announcer import Announcer
+from codewhale.agents.budgets import Spending
+from codewhale.agents.claims import Claims
+from codewhale.agents.command_hooks import HookRunner
 from codewhale.config.extensions import Extensions
+from codewhale.config.keys import Keys
 from codewhale.config.loading import Config
-from codewhale.core.events import AgentChanged, Event, Listener, Notice
-from codewhale.core.messages import Usage
+from codewhale.core.events import AgentChanged
 from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
 from codewhale.providers.registry import Providers
@@ -14,49 +21,36 @@ from codewhale.safety.approvals import Approvals
 from codewhale.safety.rights import Policy
 from codewhale.store.journal import Journal
 from codewhale.store.sessions import SessionFolder
+from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp import McpServers
-from codewhale.tools.workbench import Workshop
 
 
 @dataclass
 class Team:
     config: Config
     providers: Providers
+    keys: Keys
     extensions: Extensions
     policy: Policy
     approvals: Approvals
-    shop: Workshop
+    tools: SessionTools
     mcp: McpServers
+    hooks: HookRunner
     folder: SessionFolder
     journal: Journal
     tree: Tree
-    listeners: list[Listener]
-    usage: Usage  # of the whole session
-    turn: int  # when the user last spoke, in milliseconds
-    claimants: dict[str, AgentRecord] = field(default_factory=dict)  # the live agents that have a claim
-    windows: dict[str, int] = field(default_factory=dict)  # by model, once an agent has run on it
-    _told: set[str] = field(default_factory=set)
+    claims: Claims
+    announcer: Announcer
+    spending: Spending
+    prompt_time: int  # when the user last spoke, in milliseconds
+    windows: dict[str, int] = field(default_factory=dict)  # the context window of each model that has run
 
-    def emit(self, agent_id: str, event: Event) -> None:
-        for listener in self.listeners:
-            listener(agent_id, event)
+    def announce_change(self, record: AgentRecord) -> None:
+        """Call this whenever a record becomes live or ends, since a claim lasts only that long."""
+        self.claims.update(record)
+        self.announcer.emit(record.id, AgentChanged(record))
 
-    def changed(self, record: AgentRecord) -> None:
-        if record.live and record.brief.claim:
-            self.claimants[record.id] = record
-        else:
-            self.claimants.pop(record.id, None)
-        self.emit(record.id, AgentChanged(record))
-
-    def next_turn(self) -> int:
-        self.turn = max(self.turn, time.time_ns() // 1_000_000) + 1
-        return self.turn
-
-    def tell(self, text: str) -> None:
-        self.emit(self.tree.root.id, Notice(text))
-
-    def tell_once(self, *texts: str | None) -> None:
-        for text in texts:
-            if text and text not in self._told:
-                self._told.add(text)
-                self.tell(text)
+    def next_prompt_time(self) -> int:
+        """Each is later than the last, so it also names a prompt and all that was done for it."""
+        self.prompt_time = max(self.prompt_time, time.time_ns() // 1_000_000) + 1
+        return self.prompt_time

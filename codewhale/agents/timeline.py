@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from codewhale.core.errors import UsageError
+from codewhale.core.history import Row
 from codewhale.core.messages import AssistantMessage, ToolResult
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import ToolStarted
-from codewhale.store.journal import Row
 
 
 @dataclass

@@ -15,7 +15,7 @@ from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import printable
 
 if TYPE_CHECKING:
-    from codewhale.session.session import Options
+    from codewhale.session.options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,6 +27,7 @@ Examples:
   git diff | codewhale exec "review this"
   codewhale agents                        the latest session's children
   codewhale followup fixer "also check the tests"
+  codewhale send "/merge fixer"           any slash command, from a script
   codewhale exec --continue               carry on after a crash
 """
 
@@ -79,12 +80,11 @@ _opening = _options(
 
 
 def _session_options(latest: bool, resume: str | None, **chosen: Any) -> "Options":
-    from codewhale.session.session import Options
-    from codewhale.store.sessions import find_session
+    from codewhale.session.options import LATEST, Options
 
     if latest and resume:
         raise UsageError("Give --continue or --resume, not both.")
-    return Options(Path.cwd(), find_session(Path.cwd(), resume) if latest or resume else None, **chosen)
+    return Options(Path.cwd(), LATEST if latest else resume or None, **chosen)
 
 
 @click.group(cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
@@ -137,9 +137,24 @@ def followup(
     """
     with _loading():
         from codewhale.cli import headless
+        from codewhale.protocol.requests import Followup
 
-    options = _session_options(not session, session, mode=mode, children_only=True)
-    sys.exit(headless.followup(options, agent, text, tail, model, as_json))
+    options = _session_options(not session, session, mode=mode, runs_root=False, joins_if_owned=True)
+    sys.exit(headless.followup(options, Followup(agent, text, tail, model), as_json))
+
+
+@codewhale.command()
+@_options(click.argument("line"), _session, _json)
+def send(line: str, session: str | None, as_json: bool) -> None:
+    """Do what typing LINE to the root does: a prompt, or a slash command that needs no screen.
+
+    A preview counts as confirmed. What the line starts is run to its end, and nothing else is resumed. If another
+    process has the session open, a prompt or a followup is queued for that one.
+    """
+    with _loading():
+        from codewhale.cli import headless
+
+    sys.exit(headless.send(_session_options(not session, session, joins_if_owned=True), line, as_json))
 
 
 @codewhale.command()
@@ -164,10 +179,9 @@ def checkpoint(agent: str, session: str | None) -> None:
 @_options(click.argument("file", type=click.Path(path_type=Path)), _model)
 def import_(file: Path, model: str | None) -> None:
     """Read the Rust CodeWhale's state file, or a checkpoint, into a new session."""
-    with _loading():
-        from codewhale.cli import headless
+    from codewhale.cli import reports
 
-    headless.import_(_session_options(False, None, model=model), file)
+    reports.import_file(file, model)
 
 
 @codewhale.command()

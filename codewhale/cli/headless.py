@@ -1,108 +1,118 @@
-"""`exec`, `followup` and `import`: a session with nobody watching."""
+"""`exec`, `followup` and `send`: a session with nobody watching."""
 
+import asyncio
 import os
 import select
 import stat
 import sys
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 import anyio
 
 from codewhale.cli.output import Output
 from codewhale.cli.printer import Printer
 from codewhale.core.errors import UsageError
-from codewhale.core.records import UNCHOSEN, AgentRecord
-from codewhale.core.text import count
-from codewhale.session.session import Options, Session
+from codewhale.core.records import UNCHOSEN
+from codewhale.protocol import requests
+from codewhale.protocol.client import Client
+from codewhale.protocol.replies import Accepted, CommandRan, Preview, Reply, Said, as_text
+from codewhale.session.local_client import open_client
+from codewhale.session.options import Options
 from codewhale.session.signals import Signals
 
 MAX_STDIN_BYTES = 4_000_000
 STDIN_SECONDS = 3
 
-# It gives the agent whose result is wanted, and what to say instead if the work was only queued.
-Act = Callable[[Session], Awaitable[tuple[AgentRecord, str | None]]]
+Act = Callable[[Client, Printer], Awaitable[Reply]]
 
 
 def execute(options: Options, prompt: str | None, as_json: bool) -> int:
     prompt = None if prompt == "-" else prompt
-    text = "\n\n".join(
-        filter(None, [(prompt or "").strip(), _piped(needed=not prompt and not options.resume)])
-    )
-    if not text and not options.resume:
+    piped = _piped(needed=not prompt and options.resume is None)
+    text = "\n\n".join(filter(None, [(prompt or "").strip(), piped]))
+    if not text and options.resume is None:
         raise UsageError("Give a prompt, as an argument or on stdin. To carry on a session, add --continue.")
 
-    async def act(session: Session) -> tuple[AgentRecord, str | None]:
+    async def act(client: Client, printer: Printer) -> Reply:
         if text:
-            await session.manager.followup(session.tree.root.id, text)
-        else:
-            session.team.folder.mark_used()
-            await session.manager.carry_on()
-        return session.tree.root, None
+            return Accepted((await client.request(requests.Followup("root", text))).agent_id)
+        printer.answers_for_cut_off = True
+        await client.request(requests.CarryOn())
+        return Accepted("root")
 
     return anyio.run(_run, options, as_json, act)
 
 
-def followup(
-    options: Options, reference: str, text: str, tail: bool, model: str | None, as_json: bool
-) -> int:
-    async def act(session: Session) -> tuple[AgentRecord, str | None]:
-        outcome = await session.manager.followup(reference, text, tail=tail, model=model)
-        if outcome.kind == "queued":
-            return outcome.record, outcome.text
-        session.team.tell(outcome.text)
-        return outcome.record, None
+def followup(options: Options, request: requests.Followup, as_json: bool) -> int:
+    async def act(client: Client, printer: Printer) -> Reply:
+        return await client.request(request)
 
     return anyio.run(_run, options, as_json, act)
 
 
-def import_(options: Options, file: Path) -> None:
-    from codewhale.session.importing import import_file
+def send(options: Options, line: str, as_json: bool) -> int:
+    async def act(client: Client, printer: Printer) -> Reply:
+        reply = await client.request(requests.RunLine(line))
+        if isinstance(reply, Preview):  # Nobody is there to ask, so it is only shown.
+            printer.tell(f"{reply.document.title}\n{reply.document.text}")
+            reply = await client.request(requests.Confirm(reply.id))
+        return reply
 
-    async def run() -> str:
-        output = Output()
-        try:
-            async with Session.open(options) as session:
-                Printer(output, as_json=False).attach(session)
-                records = await import_file(session.team, file)
-        finally:
-            await output.drain()
-        return (
-            f"Imported {count(len(records), 'agent')} into the session {session.id}. See `codewhale agents`."
-        )
-
-    print(anyio.run(run))
+    return anyio.run(_run, options, as_json, act)
 
 
 async def _run(options: Options, as_json: bool, act: Act) -> int:
     output = Output()
+    printer = Printer(output, as_json)
     with Signals() as signals:
         try:
-            exit_code = await _work(options, Printer(output, as_json), act, signals)
+            reply = await _in_session(options, printer, signals, act)
+            if printer.view.facts.other_owner and not signals.exit_code and isinstance(reply, Accepted):
+                # Should the owner have let go just before we posted, nobody would act on it. So look again.
+                await _in_session(options, printer, signals, None)
+            _print_result(printer, reply)
         finally:  # The session is closed by now, so a slow reader keeps nobody else out of it.
             await output.drain(hurry=signals.arrived)
-    return signals.exit_code or exit_code or (1 if output.failed else 0)
+    failed = output.failed or (isinstance(reply, CommandRan) and reply.failed)
+    return signals.exit_code or _exit_code(printer) or int(failed)
 
 
-async def _work(options: Options, printer: Printer, act: Act, signals: Signals) -> int:
-    record, queued = None, None
-    for _ in range(2):
-        async with Session.open(options) as session:
-            printer.attach(session)
-            with signals.stopping(session):
-                await session.begin()
-                if record is None:
-                    record, queued = await act(session)
-                await session.finish()
-        # Should the owner have let go just before we posted, nobody would act on it. So look again.
-        if not session.manager.owner or signals.exit_code:
-            break
-    record = session.tree.newest(record.lineage) if record else session.tree.root
-    printer.result(record, None if record.lineage in session.manager.ran else queued)
-    ran = [session.tree.newest(lineage) for lineage in session.manager.ran]
-    if any(agent.by_fault for agent in ran):
+async def _in_session(options: Options, printer: Printer, signals: Signals, act: Act | None) -> Reply:
+    """Open the session, act, and run until nothing is live."""
+    reply: Reply = Accepted("root")
+    following = None
+    try:
+        async with open_client(options, live_text=False, why_closed=signals.describe) as client:
+            events = client.events()
+            printer.begin(await anext(events))
+            following = asyncio.create_task(printer.follow(events))
+            with signals.until_one_arrives():
+                if act:
+                    reply = await act(client, printer)
+                if isinstance(reply, Accepted) and act and reply.text and not reply.only_queued:
+                    printer.tell(reply.text)
+                await client.request(requests.WaitUntilIdle(then_let_go=True))
+    finally:
+        if following:  # The endings that closing the session causes are events too.
+            await following
+    return reply
+
+
+def _print_result(printer: Printer, reply: Reply) -> None:
+    tree = printer.view.tree
+    if not isinstance(reply, Accepted):
+        printer.result(tree.root, Said(as_text(reply)))
+        return
+    record = tree.resolve(reply.agent_id)
+    still_queued = reply.only_queued and record not in printer.agents_that_ran()
+    printer.result(record, reply if still_queued else None)
+
+
+def _exit_code(printer: Printer) -> int:
+    ran = printer.agents_that_ran()
+    if any(record.by_fault for record in ran):
         return 1
-    return 3 if any(agent.cause in UNCHOSEN for agent in ran) else 0
+    return 3 if any(record.cause in UNCHOSEN for record in ran) else 0
 
 
 def _piped(needed: bool) -> str:

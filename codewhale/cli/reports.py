@@ -1,4 +1,4 @@
-"""The commands that only look."""
+"""The commands that run no agent."""
 
 import json
 import sys
@@ -7,80 +7,68 @@ from pathlib import Path
 
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.text import count, printable, short_number
-from codewhale.session.describe import describe_tree
-from codewhale.session.saved import SavedSession, look_at, summaries
-from codewhale.store.sessions import find_session
+from codewhale.protocol.describe import describe_tree
+from codewhale.session.saved import Summary, look_at_session, summaries
+
+_DAY_SECONDS = 24 * 3600
 
 
 def agent_names(session: str | None) -> list[str]:
     try:
-        with look_at(find_session(Path.cwd(), session)) as saved:
-            return [each.name for each in saved.tree.descendants(saved.tree.root)]
+        with look_at_session(Path.cwd(), session) as saved:
+            return [child.name for child in saved.tree.descendants(saved.tree.root)]
     except CodewhaleError:
         return []
 
 
 def agents(session: str | None, as_json: bool) -> None:
-    with look_at(find_session(Path.cwd(), session)) as saved:
+    with look_at_session(Path.cwd(), session) as saved:
         tree = saved.tree
         if as_json:
             print(
                 json.dumps(
-                    [tree.describe(each) for each in tree.records.values() if not each.is_root], indent=2
+                    [tree.describe(record) for record in tree.records.values() if not record.is_root],
+                    indent=2,
                 )
             )
         else:
             print(printable("\n".join(["root", *(describe_tree(tree) or ["(no children)"])])))
-        _report_damage(saved)
+        _warn(*saved.damage)
 
 
 def checkpoint(session: str | None, reference: str) -> None:
-    with look_at(find_session(Path.cwd(), session)) as saved:
+    with look_at_session(Path.cwd(), session) as saved:
         print(json.dumps(saved.checkpoint(reference), indent=2))
-        _report_damage(saved)
+        _warn(*saved.damage)
+
+
+def import_file(file: Path, model: str | None) -> None:
+    import anyio
+
+    from codewhale.session.importing import import_into_new_session
+    from codewhale.session.options import Options
+
+    session_id, agents = anyio.run(import_into_new_session, Options(Path.cwd(), model=model), file, _warn)
+    print(f"Imported {count(agents, 'agent')} into the session {session_id}. See `codewhale agents`.")
 
 
 def sessions(as_json: bool) -> None:
     found = summaries(Path.cwd())
     if as_json:
-        rows = [
-            {
-                "id": each.folder.id,
-                "title": each.title,
-                "used_at": each.folder.used_at,
-                "bytes": each.folder.size(),
-            }
-            | {"children": each.children, "resumable": each.resumable, "open": bool(each.owner)}
-            for each in found
-        ]
-        print(json.dumps(rows, indent=2))
-        return
-    for each in found:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.folder.used_at))
-        facts = [count(each.children, "child", "children")] * bool(each.children)
-        facts += [f"{each.resumable} interrupted"] * bool(each.resumable) + [
-            f"open in process {each.owner}"
-        ] * bool(each.owner)
-        about = f"  ({', '.join(facts)})" if facts else ""
-        print(
-            printable(
-                f"{each.folder.id}  {when}  {short_number(each.folder.size()):>5}B  {each.title}{about}"
-            )
-        )
-    if not found:
-        print("There is no session in this folder yet.")
+        print(json.dumps([_session_as_json(summary) for summary in found], indent=2))
+    else:
+        print(printable("\n".join(map(_session_as_line, found))) or "There is no session in this folder yet.")
 
 
 def prune_sessions(days: float, force: bool) -> None:
     from codewhale.session.pruning import prune, prune_caches
 
-    prune_caches(Path.cwd(), time.time() - days * 86400)
-    old = [each for each in summaries(Path.cwd()) if each.folder.used_at < time.time() - days * 86400]
-    for each in old:
-        why = prune(each, even_resumable=force)
-        print(
-            printable(f"Kept {each.folder.id}: {why}." if why else f"Deleted {each.folder.id}: {each.title}")
-        )
+    unused_since = time.time() - days * _DAY_SECONDS
+    prune_caches(Path.cwd(), unused_since)
+    old = [summary for summary in summaries(Path.cwd()) if summary.used_at < unused_since]
+    for summary in old:
+        why = prune(summary, even_resumable=force)
+        print(printable(f"Kept {summary.id}: {why}." if why else f"Deleted {summary.id}: {summary.title}"))
     if not old:
         print("No session is that old.")
 
@@ -102,6 +90,31 @@ def doctor(model: str | None) -> int:
     return anyio.run(run)
 
 
-def _report_damage(saved: SavedSession) -> None:
-    for line in saved.journal.damage:
+def _session_as_json(summary: Summary) -> dict[str, object]:
+    return {
+        "id": summary.id,
+        "title": summary.title,
+        "used_at": summary.used_at,
+        "bytes": summary.size(),
+        "children": summary.children,
+        "resumable": summary.resumable,
+        "open": bool(summary.owner),
+    }
+
+
+def _session_as_line(summary: Summary) -> str:
+    facts = []
+    if summary.children:
+        facts.append(count(summary.children, "child", "children"))
+    if summary.resumable:
+        facts.append(f"{summary.resumable} interrupted")
+    if summary.owner:
+        facts.append(f"open in process {summary.owner}")
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.used_at))
+    line = f"{summary.id}  {when}  {short_number(summary.size()):>5}B  {summary.title}"
+    return f"{line}  ({', '.join(facts)})" if facts else line
+
+
+def _warn(*lines: str) -> None:
+    for line in lines:
         print(printable(line), file=sys.stderr)

@@ -7,17 +7,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 
 from codewhale.config import paths
 from codewhale.config.files import explain, read_json, read_text, read_toml, set_toml, validate
 from codewhale.config.settings import Settings
+from codewhale.core.approvals import GrantKind
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
-
-GrantKind = Literal["allow", "allow_hosts"]
 
 _LIMITS = ("agents", "budget")
 _HARMLESS = ("model", "effort", "theme", "bell", "role_models")
@@ -45,11 +44,11 @@ class Config:
         return "\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(self.untrusted))
 
     def trust(self) -> None:
-        set_toml(_grants_file(self.root), ["trusted"], _digest(self.untrusted))
+        set_toml(paths.grants_file(self.root), ["trusted"], _fingerprint(self.untrusted))
 
     def saved_grants(self) -> dict[GrantKind, list[str]]:
         """What the user has allowed for good in this project."""
-        path = _grants_file(self.root)
+        path = paths.grants_file(self.root)
         saved = read_toml(path)
         rules, hosts = saved.get("allow", []), saved.get("allow_hosts", [])
         if rules or hosts:
@@ -57,20 +56,24 @@ class Config:
         return {"allow": rules, "allow_hosts": hosts}
 
     def save_grants(self, kind: GrantKind, texts: list[str]) -> None:
-        set_toml(_grants_file(self.root), [kind], list(dict.fromkeys(texts)))
+        set_toml(paths.grants_file(self.root), [kind], list(dict.fromkeys(texts)))
 
 
 def load_config(folder: Path) -> Config:
     root = paths.repository_root(folder)
     user = _checked(read_toml(paths.config_file()), paths.config_file())
-    project_file, mcp_file, grants_file = root / paths.PROJECT_FILE, root / paths.MCP_FILE, _grants_file(root)
+    project_file, mcp_file, grants_file = (
+        root / paths.PROJECT_FILE,
+        root / paths.MCP_FILE,
+        paths.grants_file(root),
+    )
     harmless, privileged = _split(_checked(read_toml(project_file), project_file), user)
     servers = _checked(_mcp_servers(mcp_file), mcp_file)
     grants = read_toml(grants_file)
 
     layers = [(paths.config_file(), user), (project_file, harmless)]
     untrusted = _merge(servers, privileged)
-    if grants.get("trusted") == _digest(untrusted):
+    if grants.get("trusted") == _fingerprint(untrusted):
         layers += [(mcp_file, servers), (project_file, privileged)]
         untrusted = {}
 
@@ -96,11 +99,7 @@ def expand_variables(text: str) -> str:
     )
 
 
-def _grants_file(root: Path) -> Path:
-    return paths.project_data(root) / "grants.toml"
-
-
-def _digest(table: Json) -> str:
+def _fingerprint(table: Json) -> str:
     return hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
 
 

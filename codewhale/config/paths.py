@@ -34,6 +34,21 @@ def project_data(folder: Path) -> Path:
     return data_folder() / "projects" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
 
+def grants_file(root: Path) -> Path:
+    return project_data(root) / "grants.toml"
+
+
+def repository_mark(folder: Path) -> str | None:
+    """Something that stays the same when this folder's repository is renamed, and that no other has."""
+    root = repository_root(folder)
+    try:
+        status = (root / ".git/description").stat()  # Git writes this file once, and never again.
+    except OSError:
+        return None
+    mark = f"{status.st_ino} {status.st_mtime_ns} {folder.relative_to(root)}"
+    return hashlib.sha256(os.fsencode(mark)).hexdigest()[:16]
+
+
 def repository_root(folder: Path) -> Path:
     """The nearest folder that has a `.git`, or else `folder` itself."""
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)

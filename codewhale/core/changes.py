@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 
-def digest(content: bytes | None) -> str | None:
+def content_hash(content: bytes | None) -> str | None:
     """None stands for a file that does not exist."""
     return None if content is None else hashlib.sha256(content).hexdigest()[:32]
 
@@ -27,8 +27,8 @@ class Change:
         end = _longest(shorter - start, lambda length: old[-length:] == new[-length:])
         return cls(
             path,
-            digest(before),
-            digest(after),
+            content_hash(before),
+            content_hash(after),
             start,
             old[start : len(old) - end],
             new[start : len(new) - end],

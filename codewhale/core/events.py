@@ -45,12 +45,14 @@ class ApprovalsChanged:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Announcement:
     """Something that the user should know."""
 
     text: str
 
 
-Event = Entry | TextDelta | Retrying | ToolOutput | AgentChanged | InboxChanged | ApprovalsChanged | Notice
+Event = (
+    Entry | TextDelta | Retrying | ToolOutput | AgentChanged | InboxChanged | ApprovalsChanged | Announcement
+)
 Emit = Callable[[Event], None]
 Listener = Callable[[str, Event], None]  # takes the agent's id first

@@ -111,6 +111,12 @@ class UserMessage(Frozen):
     role: Literal["user"] = "user"
     text: Str
     source: Source = "user"
+    preface_length: int | None = None  # So many characters at its start are for the model alone.
+
+    @property
+    def shown_text(self) -> str:
+        """What a person is shown of it, which may be nothing."""
+        return self.text[self.preface_length :]
 
     @property
     def is_words(self) -> bool:
@@ -168,6 +174,15 @@ class ToolResult(Frozen):
     invalid: bool = False  # the call itself was unknown, malformed or cut off
     image: Image | None = None
     details: Json | None = None  # for us and the screen; the model never sees it
+
+    @property
+    def diff(self) -> str | None:
+        """Of the file that the call changed."""
+        return (self.details or {}).get("diff")
+
+    @property
+    def shown_text(self) -> str:
+        return self.diff or self.content
 
 
 Message = UserMessage | AssistantMessage | ToolResult

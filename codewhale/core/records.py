@@ -1,14 +1,21 @@
 """What is known about an agent apart from its conversation."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from codewhale.core.messages import Frozen, Source, Str, ToolSpec, Usage
 
 Mode = Literal["plan", "ask", "edit", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
+MODE_MEANINGS: dict[Mode, str] = {
+    "plan": "read only, and propose changes without making them",
+    "ask": "the user approves writes and commands as you call them",
+    "edit": "writes in the workspace go ahead, and commands run in a sandbox",
+    "full": "nothing needs approval, so take care",
+}
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Shell = Literal["none", "read_only", "full"]
 Status = Literal["queued", "running", "waiting", "completed", "interrupted", "cancelled", "failed"]
@@ -60,7 +67,7 @@ class Setup(Frozen):
     tools: tuple[ToolSpec, ...]
 
 
-class Brief(Frozen):
+class AgentSpec(Frozen):
     """What an agent was started with."""
 
     role: str
@@ -74,7 +81,11 @@ class Brief(Frozen):
     claim_holder: str | None = None  # the lineage that made the claim, if it is inherited
     worktree: Worktree | None = None
     depth: int = 0
-    setup: str | None = None  # the digest of its Setup
+    setup: str | None = None  # the id of its Setup
+
+    def checkout(self, otherwise: Path) -> Path:
+        """Its worktree, if it works in one."""
+        return Path(self.worktree.path) if self.worktree else otherwise
 
 
 class AgentRecord(BaseModel):
@@ -86,10 +97,13 @@ class AgentRecord(BaseModel):
     parent_id: str | None = None
     resumed_from: str | None = None
     forked_from: str | None = None
-    brief: Brief
+    spec: AgentSpec
     tail: bool = False  # it starts from a tail of the history, not from all of it
     omitted_messages: int = 0  # of an imported checkpoint
-    turn: int = 0  # which of the user's prompts it works for, by the millisecond that was given
+    # Which of the user's prompts it works for, by the millisecond at which that was given.
+    prompt_time: int = Field(
+        default=0, validation_alias=AliasChoices("prompt_time", "turn"), serialization_alias="turn"
+    )
     status: Status = "queued"
     cause: Cause | None = None
     reason: Str | None = None
@@ -131,6 +145,10 @@ class AgentRecord(BaseModel):
         self.result = ending.result
         self.by_fault = ending.by_fault
 
+    def restart(self) -> None:
+        """Only the root does this. A child that has ended gets a successor."""
+        self.status, self.cause, self.reason, self.result, self.by_fault = "running", None, None, None, False
+
     @property
     def ending(self) -> "Ending":
         return Ending(self.status, self.cause, self.reason, self.result, self.by_fault)
@@ -163,5 +181,9 @@ class Mail(Frozen):
     model: str | None = None
 
     @property
+    def is_followup(self) -> bool:
+        return self.source in ("user", "parent")
+
+    @property
     def has_words(self) -> bool:
-        return self.source in ("user", "parent") and bool(self.text)
+        return self.is_followup and bool(self.text)

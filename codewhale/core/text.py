@@ -83,3 +83,8 @@ def fenced(text: str, syntax: str = "") -> str:
     """As a Markdown code block that nothing in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{syntax}\n{text}\n{fence}"
+
+
+def diff_counts(unified: str) -> str:
+    signs = [line[:1] for line in unified.split("\n")[2:]]
+    return f"+{signs.count('+')} −{signs.count('-')}"

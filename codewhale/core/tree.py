@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json, Usage
-from codewhale.core.records import AgentRecord
+from codewhale.core.records import CUT_OFF, AgentRecord
 from codewhale.core.text import nearest
 
 
@@ -45,6 +45,15 @@ class Tree:
         for child in self.children(record):
             yield child
             yield from self.descendants(child)
+
+    def family(self, record: AgentRecord) -> set[str]:
+        """Its lineage and those below it."""
+        return {record.lineage, *(descendant.lineage for descendant in self.descendants(record))}
+
+    def cut_off(self) -> list[AgentRecord]:
+        """Those that stopped only because their process did, and have not been resumed."""
+        newest = (members[-1] for members in self.members.values())
+        return [record for record in newest if record.cause in CUT_OFF and record.continuable]
 
     def ancestry(self, lineage: str) -> set[str]:
         """This lineage and those above it."""
@@ -99,17 +108,17 @@ class Tree:
 
     def describe(self, record: AgentRecord) -> Json:
         """A record as `--json` shows it. Released keys stay."""
-        brief, successor = record.brief, self.successor(record)
+        spec, successor = record.spec, self.successor(record)
         return {
             **record.model_dump(
                 include={"id", "name", "status", "reason", "parent_id", "resumed_from", "forked_from"}
             ),
             "resumed_as": successor.id if successor else None,
             "continuable": record.continuable,
-            "role": brief.role,
-            "model": brief.model,
-            "workspace": brief.workspace,
-            "write_roots": list(brief.claim),
+            "role": spec.role,
+            "model": spec.model,
+            "workspace": spec.workspace,
+            "write_roots": list(spec.claim),
             "steps": record.steps,
             "usage": record.usage.model_dump(),
             "total_usage": self.usage(record, with_descendants=True).model_dump(),

@@ -22,8 +22,8 @@ from codewhale.core.text import to_json
 from codewhale.providers.model import Model, Request
 from codewhale.providers.registry import Providers
 from codewhale.runner.batch import Batch
-from codewhale.runner.hooks import Hook, InnerHook
-from codewhale.runner.leg import Leg
+from codewhale.runner.context import InnerHook, RunContext
+from codewhale.runner.hooks import Hook
 from codewhale.runner.memory import Memory
 from codewhale.runner.retry import without_refused_parts
 from codewhale.runner.tool import FunctionTool, Tool
@@ -89,17 +89,17 @@ class Agent:
         return agent
 
     @asynccontextmanager
-    async def _leg(self, run: AgentRun, hooks: list[Hook]) -> AsyncIterator[Leg]:
+    async def _connect(self, run: AgentRun, hooks: list[Hook]) -> AsyncIterator[RunContext]:
         async with self._model.connect() as model:
             opening = "".join(map(as_text, run.messages[:1])).encode()  # the same on every leg
             head = replace(
                 self._head, cache_key=self._head.cache_key or hashlib.sha256(opening).hexdigest()[:32]
             )
-            leg = Leg(run, model, await model.limits(), head, hooks)
+            context = RunContext(run, model, await model.limits(), head, hooks)
             with ExitStack() as stack:
-                for hook in leg.inner_hooks:
-                    stack.enter_context(hook.around(leg))
-                yield leg
+                for hook in context.inner_hooks:
+                    stack.enter_context(hook.around(context))
+                yield context
 
 
 class AgentRunner:
@@ -172,25 +172,25 @@ class AgentRunner:
 
     async def _drive(self, hooks: list[Hook]) -> Response:
         await self._recall()
-        async with self._agent._leg(self.state, hooks) as leg:
-            return await self._loop(leg)
+        async with self._agent._connect(self.state, hooks) as context:
+            return await self._loop(context)
 
-    async def _loop(self, leg: Leg) -> Response:
+    async def _loop(self, context: RunContext) -> Response:
         while True:
             await anyio.lowlevel.checkpoint()
-            if not leg.run.pending_calls:
+            if not context.run.pending_calls:
                 self._skip_unstarted = False
-                for hook in leg.inner_hooks:
-                    await hook.between_steps(leg)
-            match leg.run.next_step():
+                for hook in context.inner_hooks:
+                    await hook.between_steps(context)
+            match context.run.next_step():
                 case CallModel() as step:
-                    await _call_model(leg, step)
+                    await _call_model(context, step)
                 case CallTools(calls):
-                    await Batch(leg, self._agent._find_tool, self._concurrency, self._skip_unstarted).answer(
-                        calls
-                    )
+                    await Batch(
+                        context, self._agent._find_tool, self._concurrency, self._skip_unstarted
+                    ).answer(calls)
                 case Done(text):
-                    if response := await self._finish(leg, text):
+                    if response := await self._finish(context, text):
                         return response
 
     async def _recall(self) -> None:
@@ -199,8 +199,8 @@ class AgentRunner:
             history = await self._memory.load(run.conversation)
             run.messages, run.history_length = [*history, *run.messages], len(history)
 
-    async def _finish(self, leg: Leg, text: str) -> Response | None:
-        run = leg.run
+    async def _finish(self, context: RunContext, text: str) -> Response | None:
+        run = context.run
         output: Any = text
         if output_type := self._agent._output_type:
             try:
@@ -212,7 +212,7 @@ class AgentRunner:
                     ) from error
                 run.output_retries += 1
                 correction = f"[Your answer does not fit the schema: {explain(error)}. Give only the JSON.]"
-                await leg.record(UserMessage(text=correction, source="system"))
+                await context.record(UserMessage(text=correction, source="system"))
                 return None
         messages = run.messages[run.history_length :]
         if self._memory and run.conversation is not None and not run.remembered:
@@ -221,32 +221,32 @@ class AgentRunner:
         return Response(output, run.usage, messages, run)
 
 
-async def _call_model(leg: Leg, step: CallModel) -> None:
-    run, request = leg.run, leg.request(step.messages, step.tool_choice)
-    for hook in leg.hooks:
-        await leg.halt(await hook.before_model(run, request))
+async def _call_model(context: RunContext, step: CallModel) -> None:
+    run, request = context.run, context.request(step.messages, step.tool_choice)
+    for hook in context.hooks:
+        await context.halt(await hook.before_model(run, request))
     try:
-        reply = await leg.ask(request)
+        reply = await context.ask(request)
     except ProviderError as error:
-        if await _recover(leg, error):
+        if await _recover(context, error):
             return
         raise
     run.offered = [spec.name for spec in request.tools]
-    await leg.record(reply)
-    for hook in leg.hooks:
-        await leg.halt(await hook.after_model(run, reply))
+    await context.record(reply)
+    for hook in context.hooks:
+        await context.halt(await hook.after_model(run, reply))
     if reply.stop == "refusal" and not reply.tool_calls:
         raise RunError(f"the model refused: {reply.refusal or reply.text or 'it gave no reason'}", run)
 
 
-async def _recover(leg: Leg, error: ProviderError) -> bool:
+async def _recover(context: RunContext, error: ProviderError) -> bool:
     """What a provider will not take back is dropped, once: a second time there is nothing left to drop."""
-    messages = without_refused_parts(leg.run.messages, error)
-    if (error.kind == "reasoning" or error.kind == "images") and messages != leg.run.messages:
-        await leg.record(Rewritten(why=error.kind, messages=tuple(messages)))
+    messages = without_refused_parts(context.run.messages, error)
+    if (error.kind == "reasoning" or error.kind == "images") and messages != context.run.messages:
+        await context.record(Rewritten(why=error.kind, messages=tuple(messages)))
         return True
-    for hook in leg.inner_hooks:
-        if await hook.recover(leg, error):
+    for hook in context.inner_hooks:
+        if await hook.recover(context, error):
             return True
     return False
 

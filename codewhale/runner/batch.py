@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from codewhale.config.files import explain
 from codewhale.core.errors import StoreError, ToolError, UsageError
+from codewhale.core.log import log
 from codewhale.core.messages import ToolCall, ToolResult
 from codewhale.core.run import ToolStarted
 from codewhale.core.text import clip, nearest, to_json
+from codewhale.runner.context import RunContext
 from codewhale.runner.hooks import Rewrite, Skip, Stop, Suspend
-from codewhale.runner.leg import Leg
 from codewhale.runner.tool import INTERRUPTED, Call, Tool
 
 SIDE_BY_SIDE = 8
@@ -24,7 +25,7 @@ NOT_RUN = "not run: a new message came first. Read it, then call again if this i
 
 @dataclass
 class Batch:
-    leg: Leg
+    context: RunContext
     find_tool: Callable[[str], Tool[Any] | None]
     concurrency: int | None  # None: only neighbouring read-only calls run side by side
     skip_unstarted: bool
@@ -33,10 +34,10 @@ class Batch:
         for together, neighbours in itertools.groupby(calls, self._may_overlap):
             group = list(neighbours)
             if together and len(group) > 1:
-                await self.leg.halt(await self._answer_together(group))
+                await self.context.halt(await self._answer_together(group))
             else:
                 for call in group:
-                    await self.leg.halt(await self._answer(call))
+                    await self.context.halt(await self._answer(call))
 
     def _may_overlap(self, call: ToolCall) -> bool:
         tool = self.find_tool(call.name)
@@ -64,39 +65,39 @@ class Batch:
         return ending
 
     async def _answer(self, call: ToolCall) -> Stop | Suspend | None:
-        leg, tool = self.leg, self.find_tool(call.name)
-        earlier = leg.run.started.get(call.id)
+        context, tool = self.context, self.find_tool(call.name)
+        earlier = context.run.started.get(call.id)
         mark = earlier or ToolStarted(call_id=call.id, name=call.name, key=os.urandom(8).hex())
-        context = Call(mark, earlier is not None, leg.result_limit, leg.emit, leg.record)
+        running = Call(mark, earlier is not None, context.result_limit, context.emit, context.record)
         if earlier:
-            settled = await tool.settle(context) if tool else context.result(INTERRUPTED, is_error=True)
+            settled = await tool.settle(running) if tool else running.result(INTERRUPTED, is_error=True)
             if settled:
                 await self._land(call, settled)
                 return None
         elif self.skip_unstarted:
-            await self._land(call, context.result(NOT_RUN, is_error=True))
+            await self._land(call, running.result(NOT_RUN, is_error=True))
             return None
         try:
             self._arguments(call, tool)  # hooks are not troubled with a call that cannot run
-            for hook in leg.hooks:
-                match await hook.before_tool(leg.run, call):
+            for hook in context.hooks:
+                match await hook.before_tool(context.run, call):
                     case Rewrite(arguments):
                         call = call.model_copy(update={"arguments": to_json(arguments)})
                     case Skip(reason):
-                        await self._land(call, context.result(f"not run: {reason}", is_error=True))
+                        await self._land(call, running.result(f"not run: {reason}", is_error=True))
                         return None
                     case Stop() | Suspend() as halt:
                         return halt
-            result = await self._run(context, *self._arguments(call, tool))
+            result = await self._run(running, *self._arguments(call, tool))
         except _Invalid as problem:
             result = ToolResult(call_id=call.id, content=str(problem), is_error=True, invalid=True)
         await self._land(call, result)
         return None
 
     def _arguments(self, call: ToolCall, tool: Tool[Any] | None) -> tuple[Tool[Any], Any]:
-        offered = self.leg.run.offered
+        offered = self.context.run.offered
         if tool is None or (offered is not None and call.name not in offered):
-            names = [spec.name for spec in self.leg.head.tools if spec.name != call.name]
+            names = [spec.name for spec in self.context.head.tools if spec.name != call.name]
             raise _Invalid(f"The tool {call.name!r} is not available.{nearest(call.name, names)}")
         if call.cut_off:
             raise _Invalid(
@@ -109,26 +110,27 @@ class Batch:
         except ValidationError as error:
             raise _Invalid(f"Bad arguments for {call.name}: {explain(error)}") from error
 
-    async def _run(self, context: Call, tool: Tool[Any], arguments: Any) -> ToolResult:
+    async def _run(self, running: Call, tool: Tool[Any], arguments: Any) -> ToolResult:
         await anyio.lowlevel.checkpoint_if_cancelled()
         if not tool.begins_itself:
-            await context.begin()
+            await running.begin()
         try:
-            return await tool.run(context, arguments)
+            return await tool.run(running, arguments)
         except StoreError:
             raise
         except (ToolError, UsageError) as error:
-            return context.result(str(error), is_error=True)
+            return running.result(str(error), is_error=True)
         except Exception as error:
-            return context.result(f"{type(error).__name__}: {error}", is_error=True)
+            log.exception("The tool %s raised an exception.", tool.name)
+            return running.result(f"{type(error).__name__}: {error}", is_error=True)
 
     async def _land(self, call: ToolCall, result: ToolResult) -> None:
         try:
-            for hook in self.leg.hooks:
-                result = await hook.after_tool(self.leg.run, call, result) or result
+            for hook in self.context.hooks:
+                result = await hook.after_tool(self.context.run, call, result) or result
         finally:  # the effect has happened, whatever becomes of a hook
-            content = clip(result.content, self.leg.result_limit)
-            await self.leg.record(result.model_copy(update={"call_id": call.id, "content": content}))
+            content = clip(result.content, self.context.result_limit)
+            await self.context.record(result.model_copy(update={"call_id": call.id, "content": content}))
 
 
 class _Invalid(Exception):

@@ -15,8 +15,7 @@ from codewhale.core.messages import (
 )
 from codewhale.core.run import AgentRun, Entry, Rewritten
 from codewhale.core.text import clip, size
-from codewhale.runner.hooks import InnerHook
-from codewhale.runner.leg import Leg
+from codewhale.runner.context import InnerHook, RunContext
 from codewhale.runner.retry import without_refused_parts
 
 MAX_RESERVE_TOKENS = 40_000
@@ -41,27 +40,27 @@ class Compaction(InnerHook):
         if isinstance(entry, AssistantMessage):
             self._overflows, self._futile = 0, False
 
-    async def between_steps(self, leg: Leg) -> None:
-        window = leg.limits.window
-        reserve = max(min(window // 5, MAX_RESERVE_TOKENS), min(leg.limits.max_output or 0, window // 3))
-        if not leg.run.answered and not self._futile and leg.run.context_tokens > window - reserve:
+    async def between_steps(self, context: RunContext) -> None:
+        window = context.limits.window
+        reserve = max(min(window // 5, MAX_RESERVE_TOKENS), min(context.limits.max_output or 0, window // 3))
+        if not context.run.answered and not self._futile and context.run.context_tokens > window - reserve:
             self._futile = True
-            await self.compact(leg)
+            await self.compact(context)
 
-    async def recover(self, leg: Leg, error: ProviderError) -> bool:
+    async def recover(self, context: RunContext, error: ProviderError) -> bool:
         if error.kind != "overflow" or self._overflows >= 3:
             return False
         self._overflows += 1
-        return await self.compact(leg, squeeze=2**self._overflows)
+        return await self.compact(context, squeeze=2**self._overflows)
 
-    async def compact(self, leg: Leg, squeeze: int = 1) -> bool:
+    async def compact(self, context: RunContext, squeeze: int = 1) -> bool:
         """Whether the history shrank. `squeeze` keeps less, for a window that is smaller than we thought."""
-        before = _bytes(leg.run.messages)
-        room = min(MAX_KEPT_BYTES, leg.share(1 / 5), before // 3) // squeeze
-        dropped, kept = _parted(leg.run, room, min(leg.share(2 / 5), before * 2 // squeeze))
+        before = _bytes(context.run.messages)
+        room = min(MAX_KEPT_BYTES, context.share(1 / 5), before // 3) // squeeze
+        dropped, kept = _parted(context.run, room, min(context.share(2 / 5), before * 2 // squeeze))
         words, state = (
-            self._own_words(kept, min(MAX_KEPT_BYTES, leg.share(1 / 4))),
-            self._state(leg.share(1 / 8)),
+            self._own_words(kept, min(MAX_KEPT_BYTES, context.share(1 / 4))),
+            self._state(context.share(1 / 8)),
         )
 
         def rewritten(summary: str) -> tuple[Message, ...]:
@@ -71,22 +70,24 @@ class Compaction(InnerHook):
         digest = rewritten(_digest(dropped, room // 2))
         if _bytes(digest) > before * 0.9:  # so no request is spent on a history that cannot shrink
             return False
-        summary, usage = await self._summarise(leg, dropped, room // 2)
+        summary, usage = await self._summarise(context, dropped, room // 2)
         messages = rewritten(summary) if summary and _bytes(rewritten(summary)) < before else digest
-        await leg.record(Rewritten(why="compaction", messages=messages, usage=usage))
+        await context.record(Rewritten(why="compaction", messages=messages, usage=usage))
         return True
 
-    async def _summarise(self, leg: Leg, dropped: list[Message], room: int) -> tuple[str, Usage]:
+    async def _summarise(self, context: RunContext, dropped: list[Message], room: int) -> tuple[str, Usage]:
         """The summary is empty if none can ever be had. An error that can pass is raised, and parks the agent."""
         has_work = any(isinstance(message, AssistantMessage) for message in dropped)
-        if not has_work or _bytes(dropped) >= leg.share(2):  # Twice the window, because estimates run high.
+        if not has_work or _bytes(dropped) >= context.share(
+            2
+        ):  # Twice the window, because estimates run high.
             return "", Usage()
         ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
         try:
-            reply = await leg.ask(leg.request([*dropped, ask], "none"), quietly=True)
+            reply = await context.ask(context.request([*dropped, ask], "none"), quietly=True)
         except ProviderError as error:
             if (stripped := without_refused_parts(dropped, error)) != dropped:
-                return await self._summarise(leg, stripped, room)
+                return await self._summarise(context, stripped, room)
             if error.bad_request:
                 return "", Usage()
             raise

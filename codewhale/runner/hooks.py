@@ -1,17 +1,10 @@
 """The places where code can watch or steer a run."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from codewhale.core.errors import ProviderError
-from codewhale.core.events import Event
 from codewhale.core.messages import AssistantMessage, Json, ToolCall, ToolResult
-from codewhale.core.run import AgentRun, Entry
+from codewhale.core.run import AgentRun
 from codewhale.providers.model import Request
-
-if TYPE_CHECKING:
-    from codewhale.runner.leg import Leg
 
 
 @dataclass(frozen=True)
@@ -58,23 +51,3 @@ class Hook:
     async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> ToolResult | None:
         """A result that is returned replaces this one."""
         return None
-
-
-class InnerHook(Hook):
-    """The further places that our own journal, inbox and compaction need. Not public."""
-
-    def around(self, leg: "Leg") -> AbstractContextManager[object]:
-        return nullcontext()
-
-    async def on_entry(self, entry: Entry) -> None:
-        """The run has taken an entry. The loop waits, so a journal can commit it first."""
-
-    def on_event(self, event: Event) -> None:
-        """Something passing has happened, such as a piece of text."""
-
-    async def between_steps(self, leg: "Leg") -> None:
-        """No call is pending. A message recorded here is read next, even if the model had answered."""
-
-    async def recover(self, leg: "Leg", error: ProviderError) -> bool:
-        """Whether the run was changed so that the failed request is worth making again."""
-        return False

@@ -11,12 +11,12 @@ from codewhale.core.messages import AssistantMessage, Json, Message, ToolCall, T
 from codewhale.core.run import AgentRun, Suspended
 from codewhale.core.text import to_json
 from codewhale.providers.model import Request
-from codewhale.runner.hooks import InnerHook
+from codewhale.runner.context import InnerHook
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
-    from codewhale.runner.leg import Leg
+    from codewhale.runner.context import RunContext
 
 
 @dataclass
@@ -43,9 +43,9 @@ class Telemetry(InnerHook):
         self._tracer = trace.get_tracer("codewhale", tracer_provider=tracer_provider)
 
     @contextmanager
-    def around(self, leg: "Leg") -> Iterator[None]:
-        trace, run, before = self._trace, leg.run, leg.run.usage
-        provider, _, model = leg.model.name.partition("/")
+    def around(self, context: "RunContext") -> Iterator[None]:
+        trace, run, before = self._trace, context.run, context.run.usage
+        provider, _, model = context.model.name.partition("/")
         links = []
         if run.last_span:
             trace_id, span_id = (int(part, 16) for part in run.last_span.split("-"))
@@ -60,8 +60,8 @@ class Telemetry(InnerHook):
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            if (context := span.get_span_context()).is_valid:
-                run.last_span = f"{context.trace_id:032x}-{context.span_id:016x}"
+            if (span_context := span.get_span_context()).is_valid:
+                run.last_span = f"{span_context.trace_id:032x}-{span_context.span_id:016x}"
             try:
                 yield
             except Exception as error:

@@ -1,51 +1,12 @@
 """One queue of requests for the user, from every agent in the tree."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
 
 import anyio
 
-from codewhale.config.loading import GrantKind
+from codewhale.core.approvals import Approval, Offer
 from codewhale.core.errors import ToolError, UsageError
-
-OfferName = Literal["always", "prefix", "session"]
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A way to allow a request so that its like does not ask again. All but `session` last for good."""
-
-    name: OfferName
-    texts: tuple[str, ...]  # the rules or hosts that it grants
-    kind: GrantKind = "allow"
-
-    @property
-    def label(self) -> str:
-        return f"{'this session' if self.name == 'session' else 'always'}: {describe_grants(self.texts)}"
-
-
-def describe_grants(texts: tuple[str, ...]) -> str:
-    return ", ".join("edit (any file in the checkout)" if text == "edit" else text for text in texts)
-
-
-@dataclass(frozen=True)
-class Approval:
-    agent_id: str
-    call_id: str
-    title: str  # what is asked for, such as "edit src/dates.py"
-    detail: str = ""
-    syntax: Literal["diff", "bash", "text"] = "text"
-    offers: tuple[Offer, ...] = ()
-    id: str = field(default_factory=lambda: os.urandom(3).hex())
-
-    def offer(self, name: str) -> Offer:
-        for offer in self.offers:
-            if offer.name == name:
-                return offer
-        choices = ", ".join(["once", *(offer.name for offer in self.offers)])
-        raise UsageError(f"This request cannot be allowed with {name!r}. The choices are: {choices}.")
 
 
 @dataclass

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import anyio
 
+from codewhale.core.approvals import Offer
 from codewhale.core.errors import ToolError
 from codewhale.runner.tool import Call
 from codewhale.safety import confining
-from codewhale.safety.approvals import Offer
 from codewhale.safety.commands import Parsed, disguises, parse, spelled
 from codewhale.safety.confining import RuledPaths
 from codewhale.safety.decision import Facts, Place, decide

@@ -4,14 +4,16 @@ Each check returns if the action may go ahead, and raises `ToolError` if not. Co
 """
 
 import glob
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from codewhale.core.approvals import Approval, Offer
 from codewhale.core.errors import ToolError
 from codewhale.runner.tool import Call
-from codewhale.safety.approvals import Approval, Approvals, Offer
+from codewhale.safety.approvals import Approvals
 from codewhale.safety.rights import Rights
 from codewhale.safety.rules import READERS, WRITERS, rule_for_path
 
@@ -85,7 +87,8 @@ class Gate:
         else:
             remedy = "It takes a wider --mode."
         await self.approvals.ask(
-            Approval(self.agent_id, call.mark.call_id, title, detail, syntax, offers), remedy
+            Approval(os.urandom(3).hex(), self.agent_id, call.mark.call_id, title, detail, syntax, offers),
+            remedy,
         )
 
     def _ask_rule(self, tools: tuple[str, ...], path: Path) -> str | None:

@@ -3,9 +3,9 @@
 import asyncio
 import time
 
+from codewhale.core.approvals import Offer
 from codewhale.core.errors import ToolError
 from codewhale.runner.tool import Call
-from codewhale.safety.approvals import Offer
 from codewhale.safety.gate import Gate
 from codewhale.safety.hosts import entry_for
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from codewhale.config.loading import Config, GrantKind
-from codewhale.safety.approvals import Offer
+from codewhale.config.loading import Config
+from codewhale.core.approvals import GrantKind, Offer
 from codewhale.safety.hosts import HostList
 from codewhale.safety.rules import RuleSet
 

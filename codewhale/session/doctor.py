@@ -10,14 +10,14 @@ from typing import Literal
 
 from codewhale.config.extensions import load_extensions
 from codewhale.config.loading import Config, flatten, load_config
-from codewhale.config.paths import config_file, data_folder, repository_root
+from codewhale.config.paths import config_file, data_folder, project_data, repository_root
 from codewhale.config.settings import SandboxSettings
 from codewhale.core.errors import CodewhaleError, StoreError
 from codewhale.core.text import count, short_number
 from codewhale.providers.registry import Providers
 from codewhale.safety.sandbox.sandbox import Sandbox
+from codewhale.session.options import NoModelError
 from codewhale.session.saved import look_at
-from codewhale.session.session import NoModelError
 from codewhale.store.sessions import sessions_of
 
 _WEAKER = {
@@ -118,4 +118,9 @@ def _store(workspace: Path) -> list[Finding]:
             problems.append(str(error))
     size = short_number(sum(folder.size() for folder in sessions))
     summary = Finding("store", f"{data_folder()}: {count(len(sessions), 'session')} of this folder, {size}B")
-    return [summary, *(Finding("store", problem, "problem") for problem in problems)]
+    log = sessions[0].log if sessions else f"{project_data(workspace)}/sessions/ID/log"
+    return [
+        summary,
+        Finding("log", f"{log} (each session has its own)"),
+        *(Finding("store", problem, "problem") for problem in problems),
+    ]

@@ -1,9 +1,10 @@
 """Answering a request so that it lasts, and listing and revoking what was granted that way."""
 
 from codewhale.config.settings import Settings
+from codewhale.core.approvals import describe_grants
 from codewhale.core.errors import UsageError
 from codewhale.core.text import nearest
-from codewhale.safety.approvals import Approvals, describe_grants
+from codewhale.safety.approvals import Approvals
 from codewhale.safety.permissions import Grant, Permissions
 from codewhale.store import journal
 from codewhale.store.journal import Journal

@@ -1,18 +1,21 @@
 """The Rust CodeWhale's state file, or one checkpoint, as a new session."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from codewhale.agents.briefing import tidy_name
 from codewhale.agents.roles import ROLES
-from codewhale.agents.team import Team
+from codewhale.agents.specs import tidy_name
 from codewhale.config.files import read_json, validate
 from codewhale.config.settings import TOOLS
 from codewhale.core.checkpoint import Checkpoint, SavedAgent
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json, UserMessage
-from codewhale.core.records import AgentRecord, Brief, Ending
+from codewhale.core.records import AgentRecord, AgentSpec, Ending, Mode
+from codewhale.core.tree import Tree
+from codewhale.session.options import Options
+from codewhale.session.session import Session
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
@@ -35,28 +38,47 @@ _ENDINGS = {
 }
 
 
-async def import_file(team: Team, path: Path) -> list[AgentRecord]:
-    """A bad record is named in a notice, and skipped."""
+async def import_into_new_session(
+    options: Options, path: Path, tell: Callable[[str], None]
+) -> tuple[str, int]:
+    """The session's id, and how many agents it has got."""
+    async with Session.open(options) as session:
+        return session.id, len(await import_file(session, path, tell))
+
+
+async def import_file(session: Session, path: Path, tell: Callable[[str], None]) -> list[AgentRecord]:
+    """A bad record is named through `tell`, and skipped."""
     if not path.exists():
         raise UsageError(f"There is no file {path}.")
-    data = team.shop.keys.redact_all(read_json(path, MAX_IMPORT_BYTES))
+    team = session.team
+    data = team.keys.redact_all(read_json(path, MAX_IMPORT_BYTES))
+    target = _Target(team.tree, team.config.root, team.policy.mode, team.providers.usable())
     statements: list[Statement] = [journal.set_meta("title", f"Imported from {path.name}")]
     records = []
     for place, raw in enumerate(_raw_agents(data, path)):
         where = f"record {place + 1} ({raw.get('id') if isinstance(raw, dict) else 'not an object'})"
         try:
-            record, rows = _convert(team, validate(SavedAgent, raw, where), data, where)
+            record, rows = _convert(target, validate(SavedAgent, raw, where), data, where)
         except UsageError as error:
-            team.tell(f"Skipped {error}")
+            tell(f"Skipped {error}")
             continue
         team.tree.add(record)
         records.append(record)
         statements += [journal.add_agent(record), *rows]
     if not records:
         raise UsageError(f"{path} holds no agent that can be imported.")
-    await team.journal.commit(*statements, journal.set_meta("turn", team.next_turn()))
+    await team.journal.commit(*statements, journal.set_prompt_time(team.next_prompt_time()))
     team.folder.mark_used()
     return records
+
+
+class _Target(NamedTuple):
+    """What a record has to be fitted to."""
+
+    tree: Tree
+    checkout: Path
+    mode: Mode
+    usable_providers: list[str]
 
 
 def _raw_agents(data: Json, path: Path) -> list[Any]:
@@ -81,22 +103,24 @@ def _raw_agents(data: Json, path: Path) -> list[Any]:
     return list(data["agents"])
 
 
-def _convert(team: Team, agent: SavedAgent, data: Json, where: str) -> tuple[AgentRecord, list[Statement]]:
-    root, checkpoint, kind = team.tree.root, agent.checkpoint, agent.agent_type.lower()
+def _convert(
+    target: _Target, agent: SavedAgent, data: Json, where: str
+) -> tuple[AgentRecord, list[Statement]]:
+    root, checkpoint, kind = target.tree.root, agent.checkpoint, agent.agent_type.lower()
     role = next((name for name, old in _OLD_ROLES.items() if kind in old.split()), kind)
     if role not in ROLES:
         raise UsageError(f"{where}: there is no role {agent.agent_type!r}.")
-    if agent.id in team.tree.records:
+    if agent.id in target.tree.records:
         raise UsageError(f"{where}: its id is taken by an earlier record.")
     provider, slash, _ = agent.model.partition("/")
-    claim = _claim(data, agent.id, team.config.root, where)
-    brief = Brief(
+    claim = _claim(data, agent.id, target.checkout, where)
+    spec = AgentSpec(
         role=role,
         assignment=agent.prompt,
-        model=agent.model if slash and provider in team.providers.usable() else root.brief.model,
+        model=agent.model if slash and provider in target.usable_providers else root.spec.model,
         allowed_tools=tuple(map(_tool, agent.allowed_tools)) or None,
-        posture=ROLES[role].posture.under(team.policy.mode),
-        workspace=root.brief.workspace,
+        posture=ROLES[role].posture.under(target.mode),
+        workspace=root.spec.workspace,
         claim=claim,
         claim_holder=agent.id if claim else None,
         depth=1,
@@ -105,10 +129,10 @@ def _convert(team: Team, agent: SavedAgent, data: Json, where: str) -> tuple[Age
     omitted, at_ms = (checkpoint.omitted_messages, checkpoint.created_at_ms) if checkpoint else (0, 0)
     record = AgentRecord(
         id=agent.id,
-        name=team.tree.free_name(tidy_name(agent.session_name or "") or agent.id),
+        name=target.tree.free_name(tidy_name(agent.session_name or "") or agent.id),
         lineage=agent.id,
         parent_id=root.id,
-        brief=brief,
+        spec=spec,
         tail=omitted > 0,
         omitted_messages=omitted,
         has_checkpoint=bool(checkpoint and checkpoint.continuable and messages),
@@ -137,7 +161,7 @@ def _tool(name: str) -> str:
 
 def _claim(data: Json, owner: str, root: Path, where: str) -> tuple[str, ...]:
     try:
-        claims = [each["claim"] for each in (data.get("coordination") or {}).get("write_claims", [])]
+        claims = [entry["claim"] for entry in (data.get("coordination") or {}).get("write_claims", [])]
         own = [claim for claim in claims if claim["owner"] == owner]
         paths = [
             (root / name).resolve() for claim in own for name in (*claim["roots"], *claim["exact_files"])

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from codewhale.agents.worktrees import Worktrees
 from codewhale.config.paths import repository_root
 from codewhale.core.text import count
 from codewhale.safety.sandbox import caches
 from codewhale.session.saved import Summary, look_at
 from codewhale.store.ownership import Ownership
+from codewhale.workspace.worktrees import Worktrees
 
 
 def prune_caches(workspace: Path, unused_since: float) -> None:
@@ -26,8 +26,10 @@ def prune(summary: Summary, even_resumable: bool) -> str | None:
         return f"it is open in process {ownership.owner()}"
     try:
         with look_at(summary.folder) as saved:
-            own = {each.brief.worktree: None for each in saved.tree.records.values() if each.brief.worktree}
-        if unmerged := [each.path for each in own if worktrees.holds_work(each)]:
+            own = {
+                record.spec.worktree: None for record in saved.tree.records.values() if record.spec.worktree
+            }
+        if unmerged := [worktree.path for worktree in own if worktrees.holds_work(worktree)]:
             return f"unmerged work is in {', '.join(unmerged)}"
         for worktree in own:
             worktrees.remove(worktree)

@@ -1,20 +1,20 @@
 """Looking at a session without opening it: it may be running in another process."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.core import checkpoint
-from codewhale.core.errors import StoreError
+from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.messages import Json
-from codewhale.core.records import CRASH, AgentRecord, Brief
+from codewhale.core.records import CRASH, AgentRecord, AgentSpec
 from codewhale.core.text import one_line
 from codewhale.core.tree import Tree
 from codewhale.store.journal import Journal
 from codewhale.store.ownership import Ownership
 from codewhale.store.replay import replay
-from codewhale.store.sessions import SessionFolder, sessions_of
+from codewhale.store.sessions import SessionFolder, find_session, sessions_of
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class SavedSession:
     journal: Journal
     tree: Tree
     owner: str | None
+
+    @property
+    def damage(self) -> list[str]:
+        return list(self.journal.damage)
 
     def checkpoint(self, reference: str) -> Json:
         record = self.tree.find(reference)
@@ -40,20 +44,31 @@ class Summary:
     resumable: int = 0  # interrupted children
     readable: bool = True
 
+    @property
+    def id(self) -> str:
+        return self.folder.id
+
+    @property
+    def used_at(self) -> float:
+        return self.folder.used_at
+
+    def size(self) -> int:
+        return self.folder.size()
+
 
 def new_root(agent_id: str, workspace: Path | str, model: str) -> AgentRecord:
-    brief = Brief(role="root", model=model, workspace=str(workspace))
-    return AgentRecord(id=agent_id, name="root", lineage=agent_id, brief=brief, status="completed")
+    spec = AgentSpec(role="root", model=model, workspace=str(workspace))
+    return AgentRecord(id=agent_id, name="root", lineage=agent_id, spec=spec, status="completed")
 
 
 def load_tree(journal: Journal, model: str = "") -> Tree:
     """A root whose record is damaged is made anew, over its own history."""
     records = journal.records()
-    root = next((each for each in records if each.is_root), None)
+    root = next((record for record in records if record.is_root), None)
     if root is None:
         (first,) = journal.query("SELECT id FROM agents ORDER BY rowid LIMIT 1") or [("agent_00000000",)]
         root = new_root(first[0], journal.meta("folder", Path.cwd()), model)
-    return Tree(root, [each for each in records if not each.is_root])
+    return Tree(root, [record for record in records if not record.is_root])
 
 
 @contextmanager
@@ -68,13 +83,31 @@ def look_at(folder: SessionFolder) -> Iterator[SavedSession]:
         yield SavedSession(journal, tree, owner)
 
 
+def look_at_session(workspace: Path, session_id: str | None) -> AbstractContextManager[SavedSession]:
+    """The one with this id or prefix, or else the folder's latest."""
+    return look_at(find_session(workspace, session_id))
+
+
+def is_saved(workspace: Path, session_id: str) -> bool:
+    """A session in which nothing was said is deleted when it closes."""
+    try:
+        return bool(find_session(workspace, session_id))
+    except UsageError:
+        return False
+
+
+def id_and_owner(workspace: Path, prefix: str) -> tuple[str, str | None]:
+    folder = find_session(workspace, prefix)
+    return folder.id, Ownership(folder.path).owner()
+
+
 def summaries(workspace: Path) -> list[Summary]:
     found = []
     for folder in sessions_of(workspace):
         try:
             with look_at(folder) as saved:
                 children = list(saved.tree.descendants(saved.tree.root))
-                resumable = sum(each.status == "interrupted" and each.continuable for each in children)
+                resumable = sum(child.status == "interrupted" and child.continuable for child in children)
                 title = one_line(saved.journal.meta("title", "")) or "(untitled)"
                 found.append(Summary(folder, title, saved.owner, len(children), resumable))
         except StoreError as error:

@@ -8,8 +8,6 @@ from typing import Self
 
 import anyio
 
-from codewhale.session.session import Session
-
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -34,15 +32,17 @@ class Signals:
     def exit_code(self) -> int:
         return 128 + self.received if self.received else 0
 
+    def describe(self) -> str | None:
+        """As the reason that an interrupted agent gives."""
+        return f"its process got {self.received.name}" if self.received else None
+
     @contextmanager
-    def stopping(self, session: Session) -> Iterator[None]:
-        """A signal ends this block, and is then the reason that the session's agents give."""
+    def until_one_arrives(self) -> Iterator[None]:
+        """A signal ends this block."""
         with anyio.CancelScope() as self._scope:
             if self.received:
                 self._scope.cancel()
             yield
-        if self.received:
-            session.stop_reason = f"its process got {self.received.name}"
 
     def _receive(self, number: signal.Signals) -> None:
         self.received = self.received or number

@@ -5,8 +5,8 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,12 @@ from codewhale.config.settings import Permissions, Settings
 from codewhale.core.events import AgentChanged, Event, TextDelta
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from codewhale.core.text import to_json
+from codewhale.protocol.client import Client
 from codewhale.providers.model import Model, OnDelta, Request
 from codewhale.safety.rules import rule_for_words
-from codewhale.session.session import Options, Session
+from codewhale.session.local_client import LocalClient
+from codewhale.session.options import Options
+from codewhale.session.session import Session
 
 OPENING_PROMPT = "Fix the failing tests."
 WELCOME = (
@@ -118,9 +121,11 @@ class ScriptedModel(Model):
         )
 
     async def _next(self, request: Request, on_delta: OnDelta) -> tuple[str, list[tuple[str, str]]]:
-        said = [each.text for each in request.messages if isinstance(each, UserMessage)]
-        results = [each for each in request.messages if isinstance(each, ToolResult)]
-        step = sum(isinstance(each, AssistantMessage) and bool(each.tool_calls) for each in request.messages)
+        said = [message.text for message in request.messages if isinstance(message, UserMessage)]
+        results = [message for message in request.messages if isinstance(message, ToolResult)]
+        step = sum(
+            isinstance(message, AssistantMessage) and bool(message.tool_calls) for message in request.messages
+        )
         task = said[0] if said[0] in _PLANS else OPENING_PROMPT
         if task == _FIXER and step == 2 and not any(text.startswith(RESUMED) for text in said):
             on_delta(TextDelta("One test still fails. I am stuck here, until you interrupt me…"))
@@ -145,8 +150,18 @@ class ScriptedModel(Model):
         return ("The tests still fail: see the output above." if results[-1].is_error else _GOODBYE), []
 
 
+@asynccontextmanager
+async def open_tour() -> AsyncIterator[Client]:
+    with _tour_options() as options:
+        async with Session.open(options) as session:
+            client = LocalClient(session)
+            _guide(session)
+            await session.begin()
+            yield client
+
+
 @contextmanager
-def tour_options() -> Iterator[Options]:
+def _tour_options() -> Iterator[Options]:
     """None of the user's settings apply, and nothing is left behind."""
     with tempfile.TemporaryDirectory(prefix="codewhale-tour-") as temporary:
         folder = Path(temporary).resolve()
@@ -164,19 +179,19 @@ def tour_options() -> Iterator[Options]:
             shutil.rmtree(project_data(folder), ignore_errors=True)
 
 
-def guide(session: Session) -> None:
+def _guide(session: Session) -> None:
     def on_event(agent_id: str, event: Event) -> None:
         record = session.tree.records[agent_id]
         if record.name != "fixer" or record.resumed_from:
             return
         if isinstance(event, TextDelta) and event.text.endswith("…"):
-            session.team.tell_once(
+            session.team.announcer.tell_once(
                 "Step 2 of 3: fixer has mended one bug, and is stuck on the other. Type:\n  /interrupt fixer"
             )
         elif isinstance(event, AgentChanged) and record.status == "interrupted":
-            session.team.tell_once(
+            session.team.announcer.tell_once(
                 "Step 3 of 3: it has stopped, and lost nothing. Type:\n  /followup fixer also check the leap years"
             )
 
-    session.team.listeners.append(on_event)
-    session.team.tell(WELCOME)
+    session.team.announcer.listeners.append(on_event)
+    session.team.announcer.tell(WELCOME)

@@ -41,8 +41,8 @@ def damage_flag(path: Path) -> Path:
     return path.with_name(f"{path.name}.needs-salvage")
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+def connect(path: Path | str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False, uri=True)
     connection.text_factory = lambda data: data.decode(errors="replace")
     return connection
 
@@ -61,6 +61,13 @@ def open_database(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connec
     except (sqlite3.Error, OSError) as error:
         raise failure(path, error) from error
     return connection
+
+
+def _open_read_only(path: Path) -> sqlite3.Connection:
+    try:
+        return connect(f"{path.as_uri()}?mode=ro")
+    except sqlite3.Error as error:
+        raise failure(path, error) from error
 
 
 def _version(connection: sqlite3.Connection) -> int:
@@ -93,9 +100,10 @@ def _migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[Mi
 class Database:
     """Reads run in place: under WAL they never wait for a writer."""
 
-    def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
+    def __init__(self, path: Path, migrations: Sequence[Migration], read_only: bool = False) -> None:
+        """Read-only, it is taken as it is, with no migration."""
         self.path = path
-        self._reader = open_database(path, migrations)
+        self._reader = _open_read_only(path) if read_only else open_database(path, migrations)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._writer: threading.Thread | None = None
         # Only the writer's thread changes these two, so that it alone decides the order of writes.

@@ -4,44 +4,45 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, TypeVar
 
+import anyio
 from pydantic import BaseModel, Field, TypeAdapter
 
 from codewhale.core.changes import Change
+from codewhale.core.history import Row
 from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord, Ending, Mail, Setup
 from codewhale.core.run import Entry
 from codewhale.core.text import to_json
 from codewhale.store.database import Database, Statement
+from codewhale.store.old_entries import with_preface_marked
 from codewhale.store.schema import MIGRATIONS
 
 LOSS_KEY = "loss"  # The row of `meta` that says what a salvage could not save.
 
-_HISTORY = """
+_ROWS = """
 WITH RECURSIVE chain (id, upto) AS (
     SELECT ?, 1e18 UNION
     SELECT base_id, min(base_seq, upto) FROM agents JOIN chain USING (id) WHERE base_id IS NOT NULL)
-SELECT seq, agent_id, at_ms, body FROM chain JOIN journal ON agent_id = id AND seq > ? AND seq <= upto
-ORDER BY seq
+SELECT {} FROM chain JOIN journal ON agent_id = id AND seq > ? AND seq <= upto
 """
+_HISTORY = _ROWS.format("seq, agent_id, at_ms, body") + "ORDER BY seq"
+SHORT_HISTORY = 200  # So many rows are read sooner than a thread could be started for them.
 
-
-class Row(NamedTuple):
-    seq: int
-    agent_id: str
-    at_ms: int
-    entry: Entry | None  # None if the row is damaged
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class SavedChange:
     seq: int
     lineage: str
-    turn: int
+    prompt_time: int
     undone: int | None  # the number of the undo that took it back
     change: Change
 
@@ -52,9 +53,28 @@ def _entries() -> TypeAdapter[Entry]:
 
 
 class Journal(Database):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, MIGRATIONS)
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        super().__init__(path, MIGRATIONS, read_only)
         self.damage: dict[str, None] = {}  # what could not be read, each said once
+
+    async def read_in_thread(self, read: "Callable[[Journal], T]") -> T:
+        """For work that would hold up every agent and the screen. It gets a read-only connection of its own."""
+
+        def run() -> T:
+            with closing(Journal(self.path, read_only=True)) as reader:
+                reader.damage = self.damage
+                return read(reader)
+
+        return await anyio.to_thread.run_sync(run)
+
+    async def load_history(self, agent_id: str, after: int = 0) -> list[Row]:
+        """`history`, without holding up the event loop."""
+        if self.query(_ROWS.format("1") + "LIMIT 1 OFFSET ?", agent_id, after, SHORT_HISTORY):
+            return await self.read_in_thread(lambda reader: reader.history(agent_id, after))
+        return self.history(agent_id, after)
+
+    def prompt_time(self) -> int:
+        return int(self.meta("turn", 0))
 
     def meta(self, key: str, default: Any = None) -> Any:
         for (value,) in self.query("SELECT value FROM meta WHERE key = ?", key):
@@ -67,10 +87,10 @@ class Journal(Database):
     def records(self) -> list[AgentRecord]:
         records: dict[str, AgentRecord] = {}
         sql = "SELECT id, resumed_from, brief, state FROM agents ORDER BY rowid"
-        for agent_id, resumed_from, brief, state in self.query(sql):
+        for agent_id, resumed_from, spec, state in self.query(sql):
             try:
                 records[agent_id] = AgentRecord.model_validate(
-                    {**json.loads(state), "brief": json.loads(brief)}
+                    {**json.loads(state), "spec": json.loads(spec)}
                 )
             except (ValueError, TypeError):
                 self._report(f"The record of {agent_id}")
@@ -80,7 +100,7 @@ class Journal(Database):
                     stand_in = old.model_copy(
                         update={"id": agent_id, "resumed_from": old.id, "usage": Usage()}
                     )
-                    stand_in.brief = old.brief.model_copy(update={"posture": old.brief.posture.under("plan")})
+                    stand_in.spec = old.spec.model_copy(update={"posture": old.spec.posture.under("plan")})
                     stand_in.end(
                         Ending("interrupted", reason="its record is damaged, so it may now only read")
                     )
@@ -101,11 +121,13 @@ class Journal(Database):
             except (ValueError, TypeError):
                 entry = None
                 self._report(f"Row {seq}, in the history of {owner},")
+            if entry and entry.role == "user":
+                entry = with_preface_marked(entry)
             rows.append(Row(seq, owner, at_ms, entry))
         return rows
 
-    def setup(self, digest: str | None) -> Setup | None:
-        for (body,) in self.query("SELECT body FROM setups WHERE digest = ?", digest):
+    def setup(self, setup_id: str | None) -> Setup | None:
+        for (body,) in self.query("SELECT body FROM setups WHERE digest = ?", setup_id):
             try:
                 return Setup.model_validate_json(body)
             except ValueError:
@@ -124,8 +146,8 @@ class Journal(Database):
     def changes(self) -> list[SavedChange]:
         columns = "seq, lineage, turn, undone, path, before, after, start, removed, added"
         return [
-            SavedChange(seq, lineage, turn, undone, Change(os.fsdecode(path), *rest))
-            for seq, lineage, turn, undone, path, *rest in self.query(f"SELECT {columns} FROM changes")
+            SavedChange(seq, lineage, prompt_time, undone, Change(os.fsdecode(path), *rest))
+            for seq, lineage, prompt_time, undone, path, *rest in self.query(f"SELECT {columns} FROM changes")
         ]
 
     def _mail(self, condition: str, *values: Any) -> list[Mail]:
@@ -143,17 +165,21 @@ class Journal(Database):
 
 
 def _dump(model: BaseModel, *exclude: str) -> str:
-    return to_json(model.model_dump(exclude_none=True, exclude=set(exclude)))
+    return to_json(model.model_dump(exclude_none=True, by_alias=True, exclude=set(exclude)))
 
 
 def set_meta(key: str, value: Any) -> Statement:
     return "INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, to_json(value))
 
 
+def set_prompt_time(prompt_time: int) -> Statement:
+    return set_meta("turn", prompt_time)
+
+
 def add_setup(setup: Setup) -> tuple[str, Statement]:
     body = setup.model_dump_json()
-    digest = hashlib.sha256(body.encode()).hexdigest()[:16]
-    return digest, ("INSERT OR REPLACE INTO setups VALUES (?, ?)", (digest, body))
+    setup_id = hashlib.sha256(body.encode()).hexdigest()[:16]
+    return setup_id, ("INSERT OR REPLACE INTO setups VALUES (?, ?)", (setup_id, body))
 
 
 def add_agent(record: AgentRecord, base_seq: int | None = None) -> Statement:
@@ -161,16 +187,16 @@ def add_agent(record: AgentRecord, base_seq: int | None = None) -> Statement:
     base_id = record.resumed_from or record.forked_from
     return (
         "INSERT INTO agents VALUES (?, ?, ?, coalesce(?, (SELECT max(seq) FROM journal), 0), ?, ?)",
-        (record.id, record.resumed_from, base_id, base_seq, _dump(record.brief), _dump(record, "brief")),
+        (record.id, record.resumed_from, base_id, base_seq, _dump(record.spec), _dump(record, "spec")),
     )
 
 
 def save_state(record: AgentRecord) -> Statement:
-    return "UPDATE agents SET state = ? WHERE id = ?", (_dump(record, "brief"), record.id)
+    return "UPDATE agents SET state = ? WHERE id = ?", (_dump(record, "spec"), record.id)
 
 
-def save_brief(record: AgentRecord) -> Statement:
-    return "UPDATE agents SET brief = ? WHERE id = ?", (_dump(record.brief), record.id)
+def save_spec(record: AgentRecord) -> Statement:
+    return "UPDATE agents SET brief = ? WHERE id = ?", (_dump(record.spec), record.id)
 
 
 def append(agent_id: str, entry: Entry, at_ms: int | None = None) -> Statement:
@@ -199,12 +225,18 @@ def save_answer(key: str, answer: str) -> Statement:
     return "INSERT INTO effects VALUES (?, ?)", (key, answer)
 
 
-def add_change(lineage: str, turn: int, change: Change) -> Statement:
+def add_change(lineage: str, prompt_time: int, change: Change) -> Statement:
     swap = (change.before, change.after, change.start, change.removed, change.added)
     return (
         "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-        (lineage, turn, os.fsencode(change.path), *swap),
+        (lineage, prompt_time, os.fsencode(change.path), *swap),
     )
+
+
+def move_changes(old_root: Path, new_root: Path) -> Statement:
+    old, new = os.fsencode(f"{old_root}/"), os.fsencode(f"{new_root}/")
+    sql = "UPDATE changes SET path = CAST(? || substr(path, ?) AS BLOB) WHERE substr(path, 1, ?) = ?"
+    return sql, (new, len(old) + 1, len(old), old)
 
 
 def set_undone(seq: int, undone: int | None) -> Statement:

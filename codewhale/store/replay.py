@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable
 
+import anyio
+
 from codewhale.core.errors import ProtocolError
+from codewhale.core.history import Row
 from codewhale.core.messages import ToolResult, UserMessage
 from codewhale.core.run import AgentRun
-from codewhale.store.journal import Row
+from codewhale.store.journal import SHORT_HISTORY, Journal
 
 _LOST_RESULT = "interrupted: the record of this call is damaged. It may have taken effect, and later steps may be missing."
 _LOST_STEP = UserMessage(
     text="[A step of this history was damaged on disk and is missing. Check the files before you go on.]",
     source="system",
 )
+
+
+async def load_run(store: Journal, agent_id: str) -> tuple[list[Row], AgentRun]:
+    """An agent's rows and the run that they fold into, without holding up the event loop."""
+    rows = await store.load_history(agent_id)
+    if len(rows) > SHORT_HISTORY:
+        return rows, await anyio.to_thread.run_sync(replay, rows)
+    return rows, replay(rows)
 
 
 def replay(rows: Iterable[Row]) -> AgentRun:

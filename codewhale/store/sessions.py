@@ -1,5 +1,6 @@
 """A session is a folder with a database of its own, so that no session can disturb another."""
 
+import glob
 import os
 import shutil
 import sqlite3
@@ -8,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codewhale.config.paths import data_folder, private_folder, project_data, remove_tree
+from codewhale.config.paths import data_folder, private_folder, project_data, remove_tree, repository_mark
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.store.database import DamagedError, connect, damage_flag, failure, open_database
 from codewhale.store.journal import LOSS_KEY, Journal, set_meta
@@ -48,6 +49,10 @@ class SessionFolder:
         return self.path / "output"
 
     @property
+    def log(self) -> Path:
+        return self.path / "log"
+
+    @property
     def tmp(self) -> Path:
         """What sandboxed commands see as /tmp."""
         return self.path / "tmp"
@@ -75,6 +80,15 @@ class SessionFolder:
         except OSError as error:
             raise failure(self.path, error) from error
 
+    def note_workspace(self, folder: Path) -> None:
+        """File the session under its repository's mark too, so that it is found after a rename."""
+        if mark := repository_mark(folder):
+            note = _notes_folder() / mark / self.id
+            if not note.is_symlink() or note.readlink() != folder:
+                private_folder(note.parent)
+                note.unlink(missing_ok=True)
+                note.symlink_to(folder)
+
     def size(self) -> int:
         total = 0
         for folder, _, names in os.walk(self.path):
@@ -98,6 +112,8 @@ class SessionFolder:
 
     def delete(self) -> None:
         remove_tree(self.path)
+        for notes in _notes_folder().glob("*"):
+            (notes / self.id).unlink(missing_ok=True)
 
     def _open_journal(self) -> Journal:
         if not self.database.stat().st_size:
@@ -163,12 +179,24 @@ def _copy_to_disk(source: Path, copy: Path) -> None:
         raise
 
 
-def sessions_of(folder: Path | None) -> list[SessionFolder]:
-    """One folder's sessions, or everybody's, the latest first."""
-    stamps = (
-        project_data(folder).glob("sessions/*/used") if folder else data_folder().glob("*/*/sessions/*/used")
-    )
-    return sorted((SessionFolder(stamp.parent) for stamp in stamps), key=lambda each: -each.used_at)
+def sessions_of(folder: Path) -> list[SessionFolder]:
+    """The latest first."""
+    own = [SessionFolder(stamp.parent) for stamp in project_data(folder).glob("sessions/*/used")]
+    return sorted({*own, *sessions_moved_to(folder)}, key=lambda session: -session.used_at)
+
+
+def sessions_moved_to(folder: Path) -> list[SessionFolder]:
+    """Those that were started while this folder's repository had another name."""
+    if not (mark := repository_mark(folder)) or not (_notes_folder() / mark).is_dir():
+        return []
+    moved, own_sessions = [], project_data(folder) / "sessions"
+    for note in (_notes_folder() / mark).iterdir():
+        if (own_sessions / note.name).exists() and note.readlink() == folder:
+            continue
+        # Where the old name still leads to this repository, the folder has two names and has not moved.
+        if note.readlink() == folder or repository_mark(note.readlink()) != mark:
+            moved += _with_prefix(note.name)
+    return moved
 
 
 def find_session(folder: Path, session_id: str | None = None) -> SessionFolder:
@@ -177,9 +205,23 @@ def find_session(folder: Path, session_id: str | None = None) -> SessionFolder:
         if sessions := sessions_of(folder):
             return sessions[0]
         raise UsageError(f"There is no session in {folder} yet. Start one with `codewhale`.")
-    found = [session for session in sessions_of(None) if session.id.startswith(session_id.strip().lower())]
+    found = _with_prefix(session_id.strip().lower())
     if len(found) > 1:
-        raise UsageError(f"{session_id!r} could be any of {', '.join(each.id for each in found[:8])}.")
+        raise UsageError(f"{session_id!r} could be any of {', '.join(session.id for session in found[:8])}.")
     if not found:
         raise UsageError(f"There is no session {session_id!r}. `codewhale sessions` lists them.")
     return found[0]
+
+
+def _with_prefix(prefix: str) -> list[SessionFolder]:
+    """Of any folder."""
+    if "/" in prefix:
+        return []
+    return [
+        SessionFolder(stamp.parent)
+        for stamp in data_folder().glob(f"projects/*/sessions/{glob.escape(prefix)}*/used")
+    ]
+
+
+def _notes_folder() -> Path:
+    return data_folder() / "repositories"

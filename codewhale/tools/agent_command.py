@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from codewhale.safety.sandbox.enclosure import Enclosure
-from codewhale.tools.processes import Command
+from codewhale.workspace.processes import Command
 
 
 @dataclass

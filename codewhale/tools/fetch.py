@@ -5,7 +5,7 @@ import anyio
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import ToolResult
 from codewhale.runner.tool import Arguments, Call
-from codewhale.tools.workbench import BenchTool
+from codewhale.tools.context import AgentBoundTool
 
 MAX_REDIRECTS = 5
 
@@ -16,7 +16,7 @@ class FetchArguments(Arguments):
     url: str
 
 
-class Fetch(BenchTool[FetchArguments]):
+class Fetch(AgentBoundTool[FetchArguments]):
     name, arguments, begins_itself = "fetch", FetchArguments, True
 
     async def run(self, call: Call, arguments: FetchArguments) -> ToolResult:
@@ -34,7 +34,7 @@ class Fetch(BenchTool[FetchArguments]):
                 text = await anyio.to_thread.run_sync(web.as_text, response, body, abandon_on_cancel=True)
                 status = f"[{url} answered {response.status_code}]\n" * response.is_error
                 return call.result(
-                    self.bench.shop.bounded(status + text, call.limit), is_error=response.is_error
+                    self.context.session_tools.bounded(status + text, call.limit), is_error=response.is_error
                 )
             url = response.next_request.url
         raise ToolError(f"{arguments.url} redirects more than {MAX_REDIRECTS} times.")

@@ -12,13 +12,13 @@ import anyio
 from pydantic import Field
 
 from codewhale.config.keys import REDACTED
-from codewhale.core.changes import Change, digest
+from codewhale.core.changes import Change, content_hash
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Image, Json, ToolResult
-from codewhale.core.text import clean, clip, count, nearest, size
+from codewhale.core.text import clean, clip, count, diff_counts, nearest, size
 from codewhale.runner.tool import Arguments, Call
-from codewhale.tools import disk, editing
-from codewhale.tools.workbench import BenchTool
+from codewhale.tools.context import AgentBoundTool
+from codewhale.workspace import disk, editing
 
 DEFAULT_LINES = 2000
 MAX_LINE = 2000
@@ -37,13 +37,13 @@ class ReadArguments(Arguments):
     limit: int = Field(DEFAULT_LINES, gt=0, description="How many lines")
 
 
-class Read(BenchTool[ReadArguments]):
+class Read(AgentBoundTool[ReadArguments]):
     name, arguments, read_only = "read", ReadArguments, True
 
     async def run(self, call: Call, arguments: ReadArguments) -> ToolResult:
         path = await self.gate.check_read(call, arguments.path)
         result = await anyio.to_thread.run_sync(self._read, call, path, arguments, abandon_on_cancel=True)
-        self.bench.recall(result)
+        self.context.recall(result)
         return result
 
     def _read(self, call: Call, path: Path, arguments: ReadArguments) -> ToolResult:
@@ -74,7 +74,7 @@ class Read(BenchTool[ReadArguments]):
             raise ToolError(f"{name} is {what} ({length:,} bytes), so it is not shown.")
         # Before the text: should the file change in between, a later write is refused, not let through.
         details = (
-            {"path": str(path), "seen": digest(path.read_bytes())}
+            {"path": str(path), "seen": content_hash(path.read_bytes())}
             if length <= disk.MAX_EDITED_BYTES
             else None
         )
@@ -123,7 +123,7 @@ class EditArguments(Arguments):
 A = TypeVar("A", WriteArguments, EditArguments)
 
 
-class _Changer(BenchTool[A]):
+class _Changer(AgentBoundTool[A]):
     """The mark holds the file's digest before and after, so the change lands exactly once."""
 
     begins_itself = True
@@ -147,29 +147,29 @@ class _Changer(BenchTool[A]):
                 await self.gate.check_read(call, arguments.path)  # the error may quote the file
                 raise
             await self.gate.check_write(call, [path], f"{self.name} {name}", preview)
-        async with self.bench.shop.locked([path]):
+        async with self.context.session_tools.locks.hold([path]):
             if self.rights.resolve(arguments.path, writing=True) != path:  # much may have changed meanwhile
                 raise ToolError(f"{arguments.path} now leads to another file, so nothing was written.")
             change, content, diff = await anyio.to_thread.run_sync(plan)
             if change.before == change.after:
                 return call.result(f"{name} is already so; nothing changed.")
             verb = "Changed" if change.before else "Created"
-            done = f"{verb} {name} ({editing.diff_counts(diff)})."
+            done = f"{verb} {name} ({diff_counts(diff)})."
             intent = {"path": str(path), "before": change.before, "after": change.after, "done": done}
             with anyio.CancelScope(shield=True):
                 if intent != call.mark.intent:
-                    self.bench.on_change(change)
+                    self.context.on_change(change)
                 await call.begin(intent)
                 await anyio.to_thread.run_sync(disk.save, path, content, call.mark.key)
         return self._done(
-            call, intent, {"diff": clip(self.bench.shop.keys.redact(diff), editing.MAX_DIFF_BYTES)}
+            call, intent, {"diff": clip(self.context.session_tools.keys.redact(diff), editing.MAX_DIFF_BYTES)}
         )
 
     async def settle(self, call: Call) -> ToolResult | None:
         if not (intent := call.mark.intent):
             return await super().settle(call)
         try:
-            now = digest(await anyio.to_thread.run_sync(disk.load, Path(intent["path"])))
+            now = content_hash(await anyio.to_thread.run_sync(disk.load, Path(intent["path"])))
         except (OSError, ToolError):
             now = "unreadable"
         if now == intent["after"]:
@@ -183,9 +183,9 @@ class _Changer(BenchTool[A]):
 
     def _done(self, call: Call, intent: Json, details: Json) -> ToolResult:
         """After an edit the agent knows the file only if it knew it before."""
-        if self.name == "write" or self.bench.seen.get(intent["path"]) == intent["before"]:
+        if self.name == "write" or self.context.seen.get(intent["path"]) == intent["before"]:
             details |= {"path": intent["path"], "seen": intent["after"]}
-        self.bench.recall(result := call.result(intent["done"], details=details))
+        self.context.recall(result := call.result(intent["done"], details=details))
         return result
 
 
@@ -193,9 +193,11 @@ class Write(_Changer[WriteArguments]):
     name, arguments = "write", WriteArguments
 
     def change(self, path: Path, content: bytes | None, arguments: WriteArguments) -> bytes:
-        if content is not None and self.bench.seen.get(str(path), digest(content)) != digest(content):
+        if content is not None and self.context.seen.get(str(path), content_hash(content)) != content_hash(
+            content
+        ):
             raise ToolError(f"{arguments.path} has changed since you read it. Read it again, or use edit.")
-        if REDACTED in arguments.content and self.bench.shop.keys.occur_in(content or b""):
+        if REDACTED in arguments.content and self.context.session_tools.keys.occur_in(content or b""):
             raise ToolError(f"{arguments.path} holds a key that you see as {REDACTED}. Use edit, to keep it.")
         return editing.rewritten(content, arguments.content)
 

@@ -20,8 +20,8 @@ from codewhale.core.errors import ToolError
 from codewhale.core.messages import Image, Json, ToolResult, ToolSpec
 from codewhale.core.text import count, one_line, to_json
 from codewhale.runner.tool import Call
-from codewhale.tools.processes import enrolled, saved_output
-from codewhale.tools.workbench import BenchTool, Workbench, Workshop
+from codewhale.tools.context import AgentBoundTool, SessionTools, ToolContext
+from codewhale.workspace.processes import enrolled, saved_output
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -32,7 +32,12 @@ MAX_TOOLS = 1000  # of one server
 
 class Server:
     def __init__(
-        self, name: str, settings: McpServer, shop: Workshop, folder: Path, tell: Callable[[str], None]
+        self,
+        name: str,
+        settings: McpServer,
+        session_tools: SessionTools,
+        folder: Path,
+        tell: Callable[[str], None],
     ):
         self.name, self.settings = name, settings
         self.prefix = f"mcp__{_legal(name)}__"
@@ -41,8 +46,8 @@ class Server:
         ] = {}  # by our name: the server's name for it, and its spec
         self.readers: set[str] = set()  # the tools that the server declares to be read-only
         self.settled = anyio.Event()  # the present attempt to connect is over
-        self._shop, self._folder, self._tell = shop, folder, tell
-        self._log = shop.output / f"mcp-{_legal(name)}.log"
+        self._session_tools, self._folder, self._tell = session_tools, folder, tell
+        self._log = session_tools.output / f"mcp-{_legal(name)}.log"
         self._client: Client | None = None
         self._problem = ""
         self._again = anyio.Event()
@@ -67,7 +72,9 @@ class Server:
                         await again.wait()
             except Exception as error:
                 said = saved_output(self._log).strip().splitlines()[-1:]
-                self._problem = self._shop.keys.redact(one_line(": ".join([_cause(error), *said]), 300))
+                self._problem = self._session_tools.keys.redact(
+                    one_line(": ".join([_cause(error), *said]), 300)
+                )
                 if not settled.is_set():
                     self._tell(f"The MCP server {self.name} failed: {self._problem}")
             self._client = None
@@ -95,7 +102,7 @@ class Server:
 
         settings = self.settings
         async with AsyncExitStack() as stack:
-            stack.callback(self._shop.reaper.forget_ended)
+            stack.callback(self._session_tools.reaper.forget_ended)
             if settings.url:
                 headers = {name: expand_variables(value) for name, value in settings.headers.items()}
                 http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
@@ -108,11 +115,11 @@ class Server:
                     [expand_variables(each) for each in (settings.command or "", *settings.args)], self._log
                 )
                 own = {name: expand_variables(value) for name, value in settings.env.items()}
-                environment = self._shop.keys.environment() | own
+                environment = self._session_tools.keys.environment() | own
                 program = StdioServerParameters(
                     command=argv[0], args=argv[1:], env=environment, cwd=self._folder
                 )
-                transport = stdio_client(program, errlog=cast(TextIO, self._shop.reaper.pipe))
+                transport = stdio_client(program, errlog=cast(TextIO, self._session_tools.reaper.pipe))
             yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
     async def _list_tools(self, client: "Client") -> None:
@@ -163,18 +170,18 @@ class McpServers:
             if name in server.readers or not only_readers
         ]
 
-    def tool(self, name: str, bench: Workbench) -> "McpTool | None":
+    def tool(self, name: str, context: ToolContext) -> "McpTool | None":
         """A stored tool may be called before its server has connected, so a prefix is enough."""
         fitting = [server for server in self.servers if name.startswith(server.prefix[:55])]
         server = max(fitting, key=lambda each: (name in each.tools, len(each.prefix)), default=None)
-        return McpTool(bench, server, name) if server else None
+        return McpTool(context, server, name) if server else None
 
 
-class McpTool(BenchTool[Json]):
+class McpTool(AgentBoundTool[Json]):
     begins_itself = True
 
-    def __init__(self, bench: Workbench, server: Server, name: str) -> None:
-        super().__init__(bench)
+    def __init__(self, context: ToolContext, server: Server, name: str) -> None:
+        super().__init__(context)
         self.name, self._server = name, server
 
     def parse(self, arguments: Json) -> Json:
@@ -226,7 +233,9 @@ class McpTool(BenchTool[Json]):
                 getattr(body, "text", None) or f"[{block.type} {getattr(body, 'uri', '')}".strip() + "]"
             )
         text = "\n".join(texts) or (to_json(answer.structured_content) if answer.structured_content else "")
-        return call.result(self.bench.shop.bounded(text, call.limit), is_error=answer.is_error, image=image)
+        return call.result(
+            self.context.session_tools.bounded(text, call.limit), is_error=answer.is_error, image=image
+        )
 
 
 def _legal(name: str) -> str:

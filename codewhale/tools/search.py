@@ -19,9 +19,9 @@ from codewhale.core.messages import ToolResult
 from codewhale.core.text import clean
 from codewhale.runner.tool import Arguments, Call
 from codewhale.safety.patterns import alternatives, compiled
-from codewhale.tools.editing import as_seen
+from codewhale.tools.context import AgentBoundTool
 from codewhale.tools.walk import walk
-from codewhale.tools.workbench import BenchTool
+from codewhale.workspace.editing import as_seen
 
 MAX_MATCHES = 200
 MAX_FILES = 500
@@ -41,7 +41,7 @@ _ODD_BYTE = r"(?-u:[\x00-\x08\x0b-\x1f\x7f-\xff])"  # rg and we may read a file 
 A = TypeVar("A")
 
 
-class _Search(BenchTool[A]):
+class _Search(AgentBoundTool[A]):
     read_only = True
 
     async def _answer(
@@ -124,7 +124,9 @@ class Grep(_Search[GrepArguments]):
         for path in _candidates(files, arguments.pattern, self.rights.root) if portable else files:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            text = self.bench.shop.keys.redact(_searchable(path))  # before a line is cut in the middle of one
+            text = self.context.session_tools.keys.redact(
+                _searchable(path)
+            )  # before a line is cut in the middle of one
             if text and (not portable or find(text)):
                 for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
                     if match := find(line):

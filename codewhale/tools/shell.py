@@ -16,9 +16,9 @@ from codewhale.safety.describing import explain_failure
 from codewhale.safety.host_gate import HostGate
 from codewhale.safety.sandbox.enclosure import Enclosure
 from codewhale.tools.agent_command import AgentCommand
-from codewhale.tools.launching import MAX_TIMEOUT, bounded, run_to_end, start_command
-from codewhale.tools.processes import saved_output
-from codewhale.tools.workbench import BenchTool
+from codewhale.tools.context import AgentBoundTool
+from codewhale.workspace.launching import MAX_TIMEOUT, bounded, run_to_end, start_command
+from codewhale.workspace.processes import saved_output
 
 DEFAULT_TIMEOUT = 120
 _ROOM_FOR_NOTES = 1000  # bytes of a result
@@ -34,7 +34,7 @@ class ShellArguments(Arguments):
     unsandboxed: bool = Field(False, description="Ask the user to run it outside the sandbox")
 
 
-class Shell(BenchTool[ShellArguments]):
+class Shell(AgentBoundTool[ShellArguments]):
     name, arguments, begins_itself = "shell", ShellArguments, True
 
     async def run(self, call: Call, arguments: ShellArguments) -> ToolResult:
@@ -45,7 +45,7 @@ class Shell(BenchTool[ShellArguments]):
         if arguments.background:
             command.watch()
             started.become_job()
-            self.bench.jobs[started.id] = started
+            self.context.jobs[started.id] = started
             return call.result(f"Started job {started.id}. Its output goes to {command.output.file}.")
         command.on_output = lambda text: call.emit(ToolOutput(call.mark.call_id, text))
         code = await run_to_end(command, min(arguments.timeout, MAX_TIMEOUT), hosts.seconds_waited)
@@ -55,7 +55,7 @@ class Shell(BenchTool[ShellArguments]):
                 None, [explain_failure(text, cleared.confinement, self.rights.policy.sandbox.kind)]
             )
         if command.alive:
-            self.bench.jobs[started.id] = started
+            self.context.jobs[started.id] = started
             if _ENDS_IN_BACKGROUND.search(command.line):
                 started.become_job()
                 notes.append(f"what it started runs on as job {started.id}")
@@ -66,13 +66,13 @@ class Shell(BenchTool[ShellArguments]):
         return call.result(_with_notes(text, notes) or "(no output)", is_error=code != 0)
 
     async def settle(self, call: Call) -> ToolResult:
-        output = saved_output(self.bench.shop.output / call.mark.key)
+        output = saved_output(self.context.session_tools.output / call.mark.key)
         so_far = f"Its output so far:\n{clip(output, call.limit - 400)}" if output else "No output was saved."
         return call.result(f"{INTERRUPTED} {so_far}", is_error=True)
 
     async def _start(self, call: Call, cleared: Cleared, hosts: HostGate) -> AgentCommand:
-        shop, policy, key = self.bench.shop, self.rights.policy, call.mark.key
-        enclosure, wrapper, environment = None, [], shop.keys.environment()
+        session_tools, policy, key = self.context.session_tools, self.rights.policy, call.mark.key
+        enclosure, wrapper, environment = None, [], session_tools.keys.environment()
         if confinement := cleared.confinement:
             loopback = None if confinement.read_only else await policy.sandbox.loopback(confinement.checkout)
             enclosure = Enclosure(
@@ -91,7 +91,12 @@ class Shell(BenchTool[ShellArguments]):
         try:
             await call.begin()
             command = await start_command(
-                shop.reaper, cleared.line, self.rights.workspace, environment, shop.new_output(key), wrapper
+                session_tools.reaper,
+                cleared.line,
+                self.rights.workspace,
+                environment,
+                session_tools.new_output(key),
+                wrapper,
             )
         except BaseException:
             clean_up()
@@ -108,13 +113,13 @@ class JobArguments(Arguments):
     timeout: float = Field(0, ge=0, description="Seconds that read waits for it to end")
 
 
-class Job(BenchTool[JobArguments]):
+class Job(AgentBoundTool[JobArguments]):
     name, arguments, repeatable, begins_itself = "job", JobArguments, True, True
 
     async def run(self, call: Call, arguments: JobArguments) -> ToolResult:
         await self.gate.check_call(call, self.name, arguments.model_dump_json(), harmless=True)
         await call.begin()
-        jobs = self.bench.jobs
+        jobs = self.context.jobs
         if arguments.action == "list":
             listed = [job for job in jobs.values() if job.is_job or job.command.alive]
             lines = [f"{job.id} {await job.describe_state()}: {one_line(job.command.line)}" for job in listed]

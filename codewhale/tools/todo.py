@@ -4,11 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from codewhale.core.messages import Json, Str, ToolResult, ToolSpec
+from codewhale.core.messages import Str, ToolResult, ToolSpec
+from codewhale.core.todos import BOXES
 from codewhale.runner.tool import Arguments, Call
-from codewhale.tools.workbench import BenchTool
-
-_BOXES = {"pending": "☐", "doing": "▸", "done": "✓"}
+from codewhale.tools.context import AgentBoundTool
 
 
 class TodoItem(BaseModel, defer_build=True):
@@ -20,13 +19,13 @@ class TodoArguments(Arguments):
     items: list[TodoItem] = Field(max_length=100)
 
 
-class Todo(BenchTool[TodoArguments]):
+class Todo(AgentBoundTool[TodoArguments]):
     name, arguments, repeatable, begins_itself = "todo", TodoArguments, True, True
 
     @property
     def spec(self) -> ToolSpec:
         """Spelled out, since not every provider follows a `$ref`."""
-        fields = {"text": {"type": "string"}, "status": {"type": "string", "enum": list(_BOXES)}}
+        fields = {"text": {"type": "string"}, "status": {"type": "string", "enum": list(BOXES)}}
         items = {"type": "array", "items": {"type": "object", "properties": fields, "required": list(fields)}}
         return ToolSpec(
             name=self.name,
@@ -37,10 +36,6 @@ class Todo(BenchTool[TodoArguments]):
     async def run(self, call: Call, arguments: TodoArguments) -> ToolResult:
         await self.gate.check_call(call, self.name, arguments.model_dump_json(), harmless=True)
         await call.begin()
-        todos = self.bench.todos = [item.model_dump() for item in arguments.items]
+        todos = self.context.todos = [item.model_dump() for item in arguments.items]
         done = sum(item["status"] == "done" for item in todos)
         return call.result(f"{done} of {len(todos)} done.", details={"todos": todos})
-
-
-def describe_todos(todos: list[Json]) -> list[str]:
-    return [f"{_BOXES[item['status']]} {item['text']}" for item in todos]

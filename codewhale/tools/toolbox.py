@@ -14,17 +14,17 @@ from codewhale.safety.gate import Gate
 from codewhale.safety.permissions import Permissions
 from codewhale.safety.rights import Policy, Rights
 from codewhale.safety.sandbox.sandbox import Sandbox
+from codewhale.tools.context import SessionTools, ToolContext
 from codewhale.tools.fetch import Fetch
 from codewhale.tools.files import Edit, Read, Write
 from codewhale.tools.search import Glob, Grep
 from codewhale.tools.shell import Job, Shell
 from codewhale.tools.todo import Todo
-from codewhale.tools.workbench import Workbench, Workshop
 
 
-def built_in_tools(bench: Workbench) -> list[Tool[Any]]:
+def built_in_tools(context: ToolContext) -> list[Tool[Any]]:
     kinds = (Read, Write, Edit, Shell, Job, Grep, Glob, Todo, Fetch)
-    return [kind(bench) for kind in kinds]
+    return [kind(context) for kind in kinds]
 
 
 def coding_tools(folder: str | os.PathLike[str] = ".", mode: Mode = "edit") -> list[Tool[Any]]:
@@ -35,8 +35,10 @@ def coding_tools(folder: str | os.PathLike[str] = ".", mode: Mode = "edit") -> l
     if not workspace.is_dir():
         raise UsageError(f"{workspace} is not a folder.")
     config = load_config(workspace)
-    shop = Workshop(Providers(config.settings).keys)
-    policy = Policy(mode, Permissions(config), Sandbox(config.settings.sandbox, config.root), [shop.output])
+    session_tools = SessionTools(Providers(config.settings).keys)
+    policy = Policy(
+        mode, Permissions(config), Sandbox(config.settings.sandbox, config.root), [session_tools.output]
+    )
     rights = Rights(policy, workspace, config.root, workspace)
-    tools = built_in_tools(Workbench(shop, Gate(rights, Approvals())))
+    tools = built_in_tools(ToolContext(session_tools, Gate(rights, Approvals())))
     return [tool for tool in tools if not rights.refusal(tool.name)]

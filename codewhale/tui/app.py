@@ -1,189 +1,193 @@
-"""The app: a session on the screen, and what commands can do with both."""
+"""The app: it follows a client's events, and turns keys and lines into its requests."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
-from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
-import anyio
-from textual.app import SuspendNotSupported, SystemCommand
+from textual.app import SystemCommand
 from textual.markup import escape
 from textual.screen import Screen
 
 from codewhale.core.errors import CodewhaleError, UsageError
-from codewhale.core.messages import ToolCall, ToolResult
-from codewhale.core.text import count, nearest, one_line, to_json
-from codewhale.safety.approvals import Approval
-from codewhale.session import chores
-from codewhale.session.describe import describe_cut_off
-from codewhale.session.session import Session
-from codewhale.store.ownership import Ownership
-from codewhale.store.sessions import SessionFolder
-from codewhale.tui import outside
-from codewhale.tui.chat import Block
-from codewhale.tui.commands import all_commands, run_command
+from codewhale.core.events import ToolOutput
+from codewhale.core.text import nearest, one_line
+from codewhale.protocol import requests
+from codewhale.protocol.client import Client
+from codewhale.protocol.describe import describe_cut_off
+from codewhale.protocol.events import AgentEvent, ClientEvent
+from codewhale.protocol.view import SessionView
+from codewhale.session.warm_up import warm_up
+from codewhale.tui.approval import KEY_OF_OFFER, detail_of
+from codewhale.tui.chat import Block, Chat
 from codewhale.tui.drawing import Painter
+from codewhale.tui.editor import edit_in_editor
+from codewhale.tui.lines import LineRunner
 from codewhale.tui.screen import MainScreen
+from codewhale.tui.screen_commands import NextSession, ScreenCommands
 from codewhale.tui.themes import ThemedApp
+from codewhale.tui.transcript_view import TranscriptView
 
 WARM_UP_SECONDS = 0.3
+QUIT_SECONDS = 3  # between the two presses of Ctrl+C
+_NEXT_MODE = {"plan": "ask", "ask": "edit"}  # Never `full`: agents would act on it in passing.
 
 
-class WhaleApp(ThemedApp[None]):
-    def __init__(self, session: Session, draft: str = "", prompt: str | None = None) -> None:
+class WhaleApp(ThemedApp[NextSession]):
+    @classmethod
+    async def create(cls, client: Client, draft: str = "", prompt: str | None = None) -> Self:
+        """`draft` waits in the composer, and `prompt` is sent at once."""
+        events = client.events()
+        view = SessionView(await anext(events))
+        root_chat = Chat(client, view, view.tree.root.lineage)
+        await root_chat.load()
+        return cls(client, events, view, root_chat, draft, (prompt or "").strip())
+
+    def __init__(
+        self,
+        client: Client,
+        events: AsyncIterator[ClientEvent],
+        view: SessionView,
+        root_chat: Chat,
+        draft: str,
+        prompt: str,
+    ) -> None:
         super().__init__()
-        self.session, self._draft, self._prompt = session, draft, prompt
-        self.next_session: list[SessionFolder | None] = []  # where the user asked to go; None is a new one
-        self.own_commands: set[anyio.CancelScope] = set()  # the user's `!` commands that are running
-        name = session.team.config.settings.theme.lower()
-        if name not in self.palettes:
-            self.theme_problems.append(f"There is no theme {name!r}.{nearest(name, self.palettes)}")
-        self.use_theme(name if name in self.palettes else "dark")
-        self.main = MainScreen(self, Painter(self.palettes[self.theme_name]))
+        self.view, self._client, self._events = view, client, events
+        self._draft, self._prompt, self._quit_by = draft, prompt, 0.0
+        theme = view.facts.theme.lower()
+        if theme not in self.palettes:
+            self.theme_problems.append(f"There is no theme {theme!r}.{nearest(theme, self.palettes)}")
+        self.use_theme(theme if theme in self.palettes else "dark")
+        painter = Painter(self.palettes[self.theme_name])
+        self.main = MainScreen(client, view, root_chat, painter, list(self.palettes), self.submit)
+        self._commands = ScreenCommands(self, self.main, view)
+        self._lines = LineRunner(self, self.main, client, self._commands.by_name, self._commands.reopen)
 
     def get_default_screen(self) -> Screen[Any]:
         return self.main
 
     def on_mount(self) -> None:
-        session, chat = self.session, self.main.chat
-        session.team.tell_once(*self.theme_problems)
+        main = self.main
         if self._draft:
-            self.main.composer.set_text(self._draft)
-        elif cut_off := session.manager.cut_off():
-            session.team.tell(describe_cut_off(cut_off))
-        elif not chat.blocks and not self._prompt:
-            folder = session.team.config.folder
-            chat.add(
-                Block("quiet", f"codewhale, in {folder}\nAsk for a change. /help lists commands and keys.")
+            main.composer.set_text(self._draft)
+        elif cut_off := self.view.tree.cut_off():
+            main.show_note(Block("info", describe_cut_off(cut_off)))
+        elif not main.chat.blocks and not self._prompt:
+            welcome = (
+                f"codewhale, in {self.view.facts.folder}\nAsk for a change. /help lists commands and keys."
             )
-        self.main.update()
-        self.do(self._begin)
-
-    async def _begin(self) -> None:
-        await self.session.begin()
-        self.set_timer(WARM_UP_SECONDS, partial(self.do, _warm_up))
-        if self._prompt and self._prompt.strip():
-            self.submit(self._prompt.strip())
-
-    def do(self, work: Callable[[], Awaitable[str | None]], draft: str = "") -> None:
-        """In the session's tasks: Textual cancels its own at quit, even in the middle of a save."""
-
-        async def run() -> None:
-            try:
-                if said := await work():
-                    self.main.chat.add(Block("info", said))
-            except (CodewhaleError, OSError) as error:
-                self.main.chat.add(Block("error", str(error)))
-                if draft and not self.main.composer.text:  # nothing typed is lost
-                    self.main.composer.set_text(draft)
-            except Exception as error:  # in the task group it would take the agents down unsaved
-                self._handle_exception(error)
-            self.main.update_soon()
-
-        self.session.tasks.start_soon(run)
+            main.show_note(Block("quiet", welcome))
+        for problem in self.theme_problems:
+            main.show_note(Block("info", problem))
+        self.run_worker(self._follow_events)  # type: ignore[arg-type]
+        self.run_worker(main.keep_up_to_date)  # type: ignore[arg-type]
+        self.set_timer(WARM_UP_SECONDS, partial(self._do, warm_up))
+        if self._prompt:
+            self.submit(self._prompt)
 
     def submit(self, text: str) -> None:
+        """The line goes with the agent and the request that are on the screen at this instant."""
+        approval = self.main.approval_box.answerable
+        request = requests.RunLine(text, self.main.chat.record.id, approval.id if approval else None)
         self.main.transcript.action_follow()
-        is_command = text.startswith("/") and "/" not in text.split()[0][1:]  # else it begins with a path
-        if text.startswith("!"):
-            self.do(partial(self._run_for_user, text[1:].strip()), text)
+        self._do(partial(self._lines.run, request), draft=text)
+
+    def on_transcript_view_copied(self, event: TranscriptView.Copied) -> None:
+        self.main.transcript.picked = None
+        self._do(partial(self._commands.copy, event.text))
+
+    def action_escape(self) -> None:
+        record = self.main.chat.record
+        if not self._lines.stop_newest_command() and not self.main.composer.close_popup() and record.live:
+            self._do(partial(self._client.request, requests.RunLine("/interrupt", record.id)))
+
+    def action_copy_or_quit(self) -> None:
+        transcript, composer = self.main.transcript, self.main.composer
+        if transcript.picked:
+            transcript.action_copy()
+        elif composer.selected_text:
+            self._do(partial(self._commands.copy, composer.selected_text))
+        elif composer.text:
+            composer.set_text("")
+        elif time.monotonic() < self._quit_by:
+            self.exit()
         else:
-            self.do(partial(run_command, self, text) if is_command else partial(self.send, text), text)
+            self._quit_by = time.monotonic() + QUIT_SECONDS
+            self.notify("Press Ctrl+C again to quit. What is live is saved.", timeout=QUIT_SECONDS)
 
-    async def send(self, text: str) -> None:
-        await self.session.manager.followup(self.main.chat.record.id, text)
+    def action_cycle_mode(self) -> None:
+        self._do(
+            partial(
+                self._lines.run, requests.RunLine(f"/mode {_NEXT_MODE.get(self.view.facts.mode, 'plan')}")
+            )
+        )
 
-    async def pick(self, title: str, choices: Mapping[str, str], *more: Any) -> str | None:
-        from codewhale.tui.dialogs import Picker
+    def action_on_selected(self, command: str) -> None:
+        self._do(partial(self._lines.run, requests.RunLine(f"/{command} {self.main.chat.record.id}")))
 
-        return await Picker(title, choices, *more).ask(self)
+    def action_answer(self, key: str) -> None:
+        """The answer names the request that is on the screen now, whatever waits by the time that it arrives."""
+        if not (approval := self.main.approval_box.answerable):
+            return
+        ways = {"^Y": "once", **{KEY_OF_OFFER[offer.name]: offer.name for offer in approval.offers}}
+        if key == "^N":
+            self._do(partial(self._client.request, requests.Deny(approval.id)))
+        elif key in ways:
+            self._do(partial(self._allow, approval.id, ways[key]))
 
-    async def view(self, title: str, block: Block, confirm: str = "") -> bool:
+    def action_inspect(self) -> None:
         from codewhale.tui.dialogs import Viewer
 
-        return bool(await Viewer(title, block, self.main.transcript.painter, confirm).ask(self))
+        async def inspect() -> None:
+            if not approval:
+                raise UsageError("No request waits for an answer.")
+            if await Viewer(
+                approval.title, detail_of(approval), self.main.transcript.painter, "allow once"
+            ).ask(self):
+                await self._allow(approval.id, "once")
 
-    def question(self) -> Approval:
-        if not (approval := self.main.approval_box.approval):
-            raise UsageError("No request waits for an answer.")
-        if not self.main.approval_box.answerable:
-            raise UsageError("That request has only just appeared, so nothing was answered. Read it first.")
-        return approval
+        approval = self.main.approval_box.approval
+        self._do(inspect)
 
-    async def copy(self, text: str) -> str:
-        self.copy_to_clipboard(text)
-        amount = count(len(text), "character")
-        if program := await anyio.to_thread.run_sync(outside.copy_natively, text):
-            return f"Copied {amount} with {program}."
-        return f"Offered {amount} to the terminal's clipboard. If nothing arrives, use /export."
+    def action_edit_draft(self) -> None:
+        async def edit() -> None:
+            self.main.composer.set_text(await edit_in_editor(self, self.main.composer.whole_text))
 
-    def preview_theme(self, name: str) -> None:
-        self.use_theme(name)
-        self.main.paint_with(Painter(self.palettes[name]))
-
-    async def leave_for(self, folder: SessionFolder | None) -> None:
-        if folder and folder.id != self.session.id and (owner := Ownership(folder.path).owner()):
-            raise UsageError(f"That session is open in process {owner}.")
-        live = len(self.session.manager.workers)
-        warning = (
-            f"This interrupts {count(live, 'live agent')}. /followup --all resumes them when you are back."
-        )
-        if not live or await self.view("Leave this session?", Block("plain", warning), "leave"):
-            self.next_session.append(folder)
-            self.exit()
-
-    async def edit_draft(self) -> None:
-        composer, failure = self.main.composer, None
-        try:
-            # The editor is awaited in a thread, so that agents go on. Painting meanwhile would block for ever.
-            with self.batch_update(), self.suspend():
-                try:
-                    text = await anyio.to_thread.run_sync(
-                        outside.edit_text, composer.whole_text, abandon_on_cancel=True
-                    )
-                except UsageError as error:  # raised in here, it would leave the screen suspended
-                    failure = error
-        except SuspendNotSupported as error:
-            failure = UsageError(str(error))
-        if failure:
-            raise failure
-        composer.set_text(text)
+        self._do(edit)
 
     def bell(self) -> None:
-        if not self._batch_count:  # else the editor has the terminal
+        if not self._batch_count:  # Otherwise the editor has the terminal.
             super().bell()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for each in all_commands(self).values():
-            needs_more = each.usage and not each.usage.startswith("[")
-            act = partial(self.main.composer.set_text if needs_more else self.submit, f"/{each.name} ")
-            yield SystemCommand(escape(one_line(f"/{each.name}")), escape(one_line(each.summary, 120)), act)
+        for command in self.view.facts.commands.values():
+            needs_more = command.usage and not command.usage.startswith("[")
+            act = partial(self.main.composer.set_text if needs_more else self.submit, f"/{command.name} ")
+            yield SystemCommand(
+                escape(one_line(f"/{command.name}")), escape(one_line(command.summary, 120)), act
+            )
 
-    async def _run_for_user(self, line: str) -> None:
-        if not line:
-            raise UsageError("Give a command after the !, as in !git status.")
-        call = ToolCall(id="user", name="shell", arguments=to_json({"command": line}))
-        block = self.main.chat.add(Block("tool", call=call, state="running; Esc stops it"))
-        self.main.update_soon()
+    async def _follow_events(self) -> None:
+        async for event in self._events:
+            self.view.apply(event)
+            if isinstance(event, AgentEvent) and isinstance(event.event, ToolOutput):
+                self._lines.note_output(event.event)
+            self.main.note(event)
 
-        def on_output(text: str) -> None:
-            block.text = text
+    async def _allow(self, approval_id: str, how: str) -> None:
+        await self._lines.show(await self._client.request(requests.Allow(approval_id, how)))
+
+    def _do(self, work: Callable[[], Awaitable[object]], draft: str = "") -> None:
+        """Run it beside the keys. A refusal is shown, and `draft` then goes back into the composer."""
+
+        async def run() -> None:
+            try:
+                await work()
+            except (CodewhaleError, OSError) as error:
+                self.main.show_note(Block("error", str(error)))
+                if draft and not self.main.composer.text:
+                    self.main.composer.set_text(draft)
             self.main.update_soon()
 
-        with anyio.CancelScope() as scope:
-            self.own_commands.add(scope)
-            try:
-                text, failed = await chores.run_for_user(self.session, self.main.chat.record, line, on_output)
-                block.result, block.expanded = (
-                    ToolResult(call_id=call.id, content=text, is_error=failed),
-                    True,
-                )
-            finally:
-                self.own_commands.discard(scope)
-                block.state = "" if block.result else "stopped"
-
-
-async def _warm_up() -> None:
-    """What the first request needs is loaded after the first paint, while the user thinks."""
-    for module in ("codewhale.providers.transport", "httpcore._backends.anyio"):
-        await anyio.to_thread.run_sync(import_module, module)
+        self.run_worker(run)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The oldest question in the approval queue. It takes no focus, and no key that types."""
+"""The oldest request in the approval queue. It takes no focus, and no key that types."""
 
 import re
 import time
@@ -7,15 +7,15 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 
+from codewhale.core.approvals import Approval
 from codewhale.core.text import one_line
 from codewhale.core.tree import Tree
-from codewhale.safety.approvals import Approval
 from codewhale.tui.bars import Bar, buttons
 from codewhale.tui.chat import Block
 from codewhale.tui.drawing import Painter
-from codewhale.tui.transcript import Transcript
+from codewhale.tui.transcript_view import TranscriptView
 
-GRACE_SECONDS = 0.3  # so that an answer to one question cannot land on the next
+GRACE_SECONDS = 0.3  # so that an answer to one request cannot land on the next
 MAX_LINES = 10
 MAX_OFFER_LENGTH = 150
 KEY_OF_OFFER = {"always": "^R", "prefix": "^S", "session": "^S"}  # no request offers both of the last two
@@ -25,7 +25,7 @@ class ApprovalBox(Vertical):
     def __init__(self, painter: Painter) -> None:
         super().__init__()
         self.approval: Approval | None = None
-        self.detail = Transcript(painter, follow=False)
+        self.detail = TranscriptView(painter, follow=False)
         self.detail.can_focus = False
         self._title, self._keys = Bar(classes="title"), Bar()
         self._shown_at = 0.0
@@ -53,14 +53,14 @@ class ApprovalBox(Vertical):
             self.detail.show([block])
             self.detail.top, self.detail.display = (0, 0), bool(approval.detail)
             self.detail.styles.height = min(lines, room)
-            keys = [("^Y", "allow once", "answer('once')"), ("^N", "deny", "answer('deny')")]
+            keys = [("^Y", "allow once", "app.answer('^Y')"), ("^N", "deny", "app.answer('^N')")]
             if lines > room:
-                keys.append(("^L", f"see all {lines} lines", "inspect"))
+                keys.append(("^L", f"see all {lines} lines", "app.inspect"))
             rows = [buttons(keys) + Content.styled("or /deny\xa0REASON", "$muted")]
             for offer in approval.offers:
                 key = KEY_OF_OFFER[offer.name]
                 rows.append(
-                    buttons([(key, one_line(offer.label, MAX_OFFER_LENGTH), f"answer('{key}')")], gap="")
+                    buttons([(key, one_line(offer.label, MAX_OFFER_LENGTH), f"app.answer('{key}')")], gap="")
                 )
             self._keys.update(Content("\n").join(rows))
 

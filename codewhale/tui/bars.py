@@ -11,8 +11,8 @@ from textual.widgets import Static
 from codewhale.core.messages import Json
 from codewhale.core.records import AgentRecord
 from codewhale.core.text import one_line
-from codewhale.session.session import Session
-from codewhale.tools.todo import describe_todos
+from codewhale.core.todos import describe_todos
+from codewhale.protocol.view import SessionView
 
 
 class Bar(Static):
@@ -27,59 +27,64 @@ class Bar(Static):
 
 
 def buttons(keys: Iterable[tuple[str, str, str]], gap: str = "   ") -> Content:
-    """Each is a key, what it does, and the screen's action for a click."""
+    """Each is a key, what it does, and the action for a click."""
     row = Content()
     for key, label, action in keys:
         row += (
-            Content.assemble((key, "bold $primary"), f" {label}").stylize(
-                Style.from_meta({"@click": f"screen.{action}"})
-            )
+            Content.assemble((key, "bold $primary"), f" {label}").stylize(Style.from_meta({"@click": action}))
             + gap
         )
     return row
 
 
-def status_line(session: Session, record: AgentRecord, branch: str, panel_hidden: bool) -> Content:
-    team, mode = session.team, session.mode
-    window = team.windows.get(record.brief.model)
-    facts = [
-        record.brief.effort,
-        f"context {record.context_tokens / window:.0%}" if window and record.context_tokens else "",
-        f"{team_summary(session) or 'agents'} ^T" if panel_hidden and len(session.tree.members) > 1 else "",
-        team.usage.describe() if team.usage.tokens else "",
-        branch,
-    ]
+def status_line(view: SessionView, record: AgentRecord, branch: str, panel_hidden: bool) -> Content:
+    facts, mode, window = [], view.facts.mode, view.windows.get(record.spec.model)
+    if record.spec.effort:
+        facts.append(str(record.spec.effort))
+    if window and record.context_tokens:
+        facts.append(f"context {record.context_tokens / window:.0%}")
+    if panel_hidden and len(view.tree.members) > 1:
+        facts.append(f"{team_summary(view) or 'agents'} ^T")
+    if view.usage.tokens:
+        facts.append(view.usage.describe())
+    if branch:
+        facts.append(branch)
     return Content.assemble(
-        one_line(record.brief.model, 60),
+        one_line(record.spec.model, 60),
         (" · ", "$muted"),
         (mode, {"plan": "$primary", "ask": "$muted", "edit": "$success", "full": "bold $warning"}[mode]),
-        ("".join(f" · {one_line(fact)}" for fact in facts if fact), "$muted"),
+        ("".join(f" · {one_line(fact)}" for fact in facts), "$muted"),
     )
 
 
-def panel_heading(session: Session) -> Content:
-    usage = session.team.usage
-    facts = " · ".join(filter(None, [team_summary(session), usage.short_cost()]))
+def panel_heading(view: SessionView) -> Content:
+    facts = " · ".join(filter(None, [team_summary(view), view.usage.short_cost()]))
     return Content.assemble(("Agents ", "bold"), ("^T  ", "$primary"), (facts, "$muted"))
 
 
 def viewing_line(record: AgentRecord) -> Content:
-    return Content(
-        ""
-        if record.is_root
-        else one_line(f"{record.name} · {record.brief.role} · Alt+Up leads to the root", 200)
-    )
+    if record.is_root:
+        return Content()
+    return Content(one_line(f"{record.name} · {record.spec.role} · Alt+Up leads to the root", 200))
+
+
+def placeholder(record: AgentRecord) -> Content:
+    """What a text would do to this agent."""
+    verb = "Message" if record.is_root else "Follow up with"
+    if record.live:
+        verb = "Steer"
+    return Content(f"{verb} {one_line(record.name)}…")
 
 
 def todo_lines(todos: list[Json]) -> Content:
     """From the last one that is done; and nothing once all are."""
-    first_open = next((at for at, each in enumerate(todos) if each["status"] != "done"), None)
+    first_open = next((at for at, todo in enumerate(todos) if todo["status"] != "done"), None)
     shown = [] if first_open is None else describe_todos(todos)[max(0, first_open - 1) :][:5]
-    return Content("\n".join(one_line(each, 200) for each in shown))
+    return Content("\n".join(one_line(line, 200) for line in shown))
 
 
-def team_summary(session: Session) -> str:
-    children = [members[-1].status for members in list(session.tree.members.values())[1:]]
+def team_summary(view: SessionView) -> str:
+    children = [members[-1].status for members in list(view.tree.members.values())[1:]]
     counts = [(children.count(status), status) for status in ("running", "waiting", "queued", "interrupted")]
     return " · ".join([f"{number} {status}" for number, status in counts if number][:2])
 

@@ -1,45 +1,27 @@
-"""A lineage's transcript as blocks: its rows from the journal, then what is happening now."""
+"""A lineage's transcript as blocks to draw: its items from the journal, then what is happening now."""
 
 import re
 import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+import anyio
 from textual.strip import Strip
 
-from codewhale.agents.messages import NOTICE, RESUMED
-from codewhale.agents.prompt import NEWS
-from codewhale.core.messages import AssistantMessage, Json, ToolCall, ToolResult, UserMessage
-from codewhale.core.records import SIGNS, AgentRecord
-from codewhale.core.run import Rewritten, ToolStarted
-from codewhale.session.describe import describe_fork
-from codewhale.session.session import Session
-from codewhale.store.journal import Row
-from codewhale.tui.activity import Activity, duration
+from codewhale.core.history import Row
+from codewhale.core.messages import ToolCall, ToolResult
+from codewhale.core.records import AgentRecord
+from codewhale.protocol.activity import Activity, duration
+from codewhale.protocol.client import Client
+from codewhale.protocol.requests import ListQueued
+from codewhale.protocol.transcript import Item, ItemKind, Transcript, status_item
+from codewhale.protocol.view import SessionView
 
-Kind = Literal[
-    "user",
-    "queued",
-    "text",
-    "reasoning",
-    "tool",
-    "notice",
-    "marker",
-    "quiet",
-    "info",
-    "error",
-    "diff",
-    "table",
-    "plain",
-]
+Kind = ItemKind | Literal["queued", "info", "diff", "table", "plain"]
+
+MANY_ROWS = 200  # More are folded in a thread, so that agents and keys go on meanwhile.
 
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
-_REWRITES = {
-    "compaction": "compacted: the model now sees a summary of the above",
-    "tail": "the model now sees only the newest part of the above",
-    "reasoning": "the provider refused the stored reasoning, so it was dropped",
-    "images": "the provider refused the images, so they were dropped",
-}
 
 
 @dataclass(eq=False, slots=True)
@@ -57,7 +39,7 @@ class Block:
         """What copying it gives: the text as it was written, and code without its fence."""
         if self.call:
             result, arguments = self.result, self.call.parsed() or {}
-            body = ((result.details or {}).get("diff") or result.content) if result else self.text
+            body = result.shown_text if result else self.text
             return f"{arguments.get('command') or f'{self.call.name} {self.call.arguments}'}\n{body}".strip()
         if self.kind == "text" and (fence := _FENCE.match(self.text)):
             return self.text.partition("\n")[2].rstrip().removesuffix(fence[1]).rstrip("\n")
@@ -80,56 +62,84 @@ def paragraphs(text: str) -> list[str]:
 
 
 class Chat:
-    def __init__(self, session: Session, lineage: str) -> None:
+    def __init__(self, client: Client, view: SessionView, lineage: str) -> None:
         self.blocks: list[Block] = []
-        self.todos: list[Json] = []
-        self._session, self._lineage = session, lineage
-        self._settled = 0  # the blocks after these are made anew on each update
-        self._seq, self._speaker = 0, ""
-        self._open: dict[str, Block] = {}  # the calls without a result
-        self._resumed: Block | None = None  # the marker that waits to say how the cache did
+        self.transcript = Transcript(view.tree)
+        self.is_stale = True  # There may be rows or mail that it has not loaded.
+        self._client, self._view, self._lineage = client, view, lineage
+        self._settled = 0  # The blocks after so many are made anew on each update.
+        self._unfinished: list[tuple[Item, Block]] = []
+        self._notes: list[Block] = []
+        self._queued: list[str] = []
         self._stream: list[Block] = []
         self._streamed: tuple[list[str], int] = ([], 0)
 
     @property
     def record(self) -> AgentRecord:
-        return self._session.tree.newest(self._lineage)
+        return self._view.tree.newest(self._lineage)
 
-    def add(self, block: Block) -> Block:
-        """For the user's eyes only."""
-        self._read_rows()
-        self.blocks.append(block)
-        self._settled += 1
+    def add_note(self, block: Block) -> Block:
+        """For the user's eyes only. It goes after all that has happened so far."""
+        self._notes.append(block)
         return block
 
-    def update(self, activity: Activity, asking: set[str]) -> None:
-        """`asking` are the calls that wait for approval."""
-        self._read_rows()
-        record, blocks = self.record, self.blocks
-        for call_id, block in self._open.items():
-            if call_id in asking:
-                block.state = "needs approval"
-            elif call_id in activity.started:
-                block.state = f"running {duration(time.monotonic() - activity.started[call_id])}"
-                block.text = activity.output.get(call_id, "")
-            elif not record.live:
-                block.state = (
-                    "interrupted" if block.state.startswith(("running", "interrupted")) else "not run yet"
-                )
+    async def load(self) -> None:
+        """Catch up with the journal. Only one call may be under way."""
+        new_blocks: list[Block] = []
+        if self.is_stale:
+            self.is_stale, agent_id = False, self.record.id
+            rows = await self._client.history(agent_id, self.transcript.last_seq)
+            if len(rows) > MANY_ROWS:
+                new_blocks = await anyio.to_thread.run_sync(self._fold, rows, agent_id)
+            else:
+                new_blocks = self._fold(rows, agent_id)
+            self._queued = await self._client.request(ListQueued(agent_id))
+        self.blocks[self._settled :] = [*new_blocks, *self._notes]
+        self._settled, self._notes = len(self.blocks), []
+
+    def update(self) -> None:
+        """Bring the end of the blocks up to date with what the agent is doing."""
+        record = self.record
+        activity = self._view.activities[record.id]
+        self._update_unfinished(activity)
+        now = []
         if activity.reasoning:
-            blocks.append(Block("reasoning", "".join(activity.reasoning)))
-        blocks += self._streaming(activity.text)
-        if record.status == "running" and (
-            activity.retry or not (self._open or activity.text or activity.reasoning)
-        ):
-            blocks.append(Block("error" if activity.retry else "quiet", f"{activity.describe()}…"))
+            now.append(Block("reasoning", "".join(activity.reasoning)))
+        now += self._streaming(activity.text)
+        is_quiet = not (activity.text or activity.reasoning or any(item.call for item, _ in self._unfinished))
+        if record.status == "running" and (activity.retry or is_quiet):
+            now.append(Block("error" if activity.retry else "quiet", f"{activity.describe()}…"))
         elif record.status not in ("running", "completed"):
-            blocks.append(_ending(record))
-        blocks += [
-            Block("queued", mail.text)
-            for mail in self._session.team.journal.inbox(self._lineage)
-            if mail.has_words
-        ]
+            status = status_item(record)
+            now.append(Block(status.kind, status.text))
+        self.blocks[self._settled :] = [*now, *(Block("queued", text) for text in self._queued)]
+
+    def _fold(self, rows: list[Row], newest_id: str) -> list[Block]:
+        blocks = []
+        for item in self.transcript.add(rows, newest_id):
+            if item.kind == "text":
+                blocks += [Block("text", piece) for piece in paragraphs(item.text)]
+                continue
+            blocks.append(Block(item.kind, item.text, item.call, item.result))
+            if not item.is_final:
+                self._unfinished.append((item, blocks[-1]))
+        return blocks
+
+    def _update_unfinished(self, activity: Activity) -> None:
+        record = self.record
+        asking = {approval.call_id for approval in self._view.approvals if approval.agent_id == record.id}
+        for item, block in list(self._unfinished):
+            if item.is_final:
+                self._unfinished.remove((item, block))
+            if item.is_final or not item.call:
+                block.text, block.result, block.state = item.text, item.result, ""
+            elif item.call.id in asking:
+                block.state = "needs approval"
+            elif item.call.id in activity.started:
+                block.state = f"running {duration(time.monotonic() - activity.started[item.call.id])}"
+                block.text = activity.output.get(item.call.id, "")
+            elif not record.live:
+                block.state = "interrupted" if item.started else "not run yet"
 
     def _streaming(self, deltas: list[str]) -> list[Block]:
         known, count = self._streamed
@@ -140,70 +150,3 @@ class Chat:
             self._stream += [Block("text", piece) for piece in paragraphs(last + "".join(deltas[count:]))]
         self._streamed = (deltas, len(deltas))
         return self._stream
-
-    def _read_rows(self) -> None:
-        del self.blocks[self._settled :]
-        for row in self._session.team.journal.history(self.record.id, self._seq):
-            self._take(row)
-        self._turn_to(self.record.id)
-        self._settled = len(self.blocks)
-
-    def _turn_to(self, agent_id: str) -> None:
-        """Mark where one member of the lineage ends and the next begins."""
-        records, before, self._speaker = self._session.tree.records, self._speaker, agent_id
-        if not before or before == agent_id or not (record := records.get(agent_id)):
-            return
-        if old := records.get(record.resumed_from or ""):
-            self.blocks += [_ending(old)] * (old.status != "completed")
-            self._resumed = Block(
-                "marker", f"↻ resumed from {old.short_id} at step {record.first_step}, as {record.short_id}"
-            )
-        else:
-            self._resumed = Block("marker", f"{describe_fork(record)}; files were not rolled back")
-        self.blocks.append(self._resumed)
-
-    def _take(self, row: Row) -> None:
-        self._seq = row.seq
-        self._turn_to(row.agent_id)
-        match entry := row.entry:
-            case ToolResult():
-                self.todos = (entry.details or {}).get("todos", self.todos)
-                if block := self._open.pop(entry.call_id, None):
-                    block.result, block.state, block.text = entry, "", ""
-            case ToolStarted():
-                if block := self._open.get(entry.call_id):
-                    block.state = "running"
-            case AssistantMessage():
-                self._take_reply(entry)
-            case UserMessage():
-                self.blocks += _message_blocks(entry)
-            case Rewritten():
-                self.blocks.append(Block("marker", f"≡ {_REWRITES[entry.why]}"))
-            case None:
-                self.blocks.append(Block("error", "A damaged row is missing here."))
-
-    def _take_reply(self, reply: AssistantMessage) -> None:
-        if self._resumed and reply.usage.tokens:
-            self._resumed.text += f"\n  {reply.usage.describe_tokens()}"
-        self._resumed = None
-        if reasoning := reply.reasoning:
-            self.blocks.append(Block("reasoning", reasoning))
-        self.blocks += [Block("text", piece) for piece in paragraphs(reply.text or reply.refusal or "")]
-        self._open = {call.id: Block("tool", call=call) for call in reply.tool_calls}
-        self.blocks += self._open.values()
-
-
-def _message_blocks(message: UserMessage) -> list[Block]:
-    if message.source == "resume":
-        return [Block("user", message.text.partition("\n\n")[2])]
-    if message.is_words:
-        return [Block("user", message.text)]
-    if message.text.startswith((RESUMED, NEWS)):
-        return []
-    return [Block("notice", message.text.removeprefix(NOTICE))]
-
-
-def _ending(record: AgentRecord) -> Block:
-    waits = {"waiting": ": for its children", "queued": ": for a free slot"}.get(record.status, "")
-    text = f"{SIGNS[record.status]} {record.status}{f': {record.reason}' if record.reason else waits}"
-    return Block("quiet" if record.live else "marker" if record.cause in ("user", "agent") else "error", text)

@@ -17,7 +17,7 @@ from codewhale.tui.bars import buttons
 from codewhale.tui.chat import Block
 from codewhale.tui.completion import best_matches
 from codewhale.tui.drawing import Painter
-from codewhale.tui.transcript import Transcript
+from codewhale.tui.transcript_view import TranscriptView
 
 MAX_LISTED = 300
 
@@ -130,11 +130,13 @@ class Viewer(Dialog[bool]):
         # In pieces, so that only the part in view of a long text is drawn.
         lines = block.text.split("\n")
         blocks = [Block(block.kind, "\n".join(lines[at : at + 200])) for at in range(0, len(lines), 200)]
-        self._text = Transcript(painter, blocks, follow=False)
+        self._text = TranscriptView(painter, blocks, follow=False)
         self._text.spaced = False
 
     def compose(self) -> ComposeResult:
-        keys = [("Enter", self._confirm, "confirm")] * bool(self._confirm) + [("Esc", "close", "dismiss")]
+        keys = [("Esc", "close", "screen.dismiss")]
+        if self._confirm:
+            keys.insert(0, ("Enter", self._confirm, "screen.confirm"))
         yield Vertical(self.heading, self._text, Static(buttons(keys)))
 
     def on_mount(self) -> None:

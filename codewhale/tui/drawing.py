@@ -9,9 +9,8 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from codewhale.core.text import clip, count, one_line, printable
-from codewhale.session.describe import describe_call
-from codewhale.tools.editing import diff_counts
+from codewhale.core.text import clip, count, diff_counts, one_line, printable
+from codewhale.protocol.describe import describe_call
 from codewhale.tui.chat import Block
 from codewhale.tui.themes import Palette
 
@@ -98,7 +97,7 @@ class Painter:
     def _tool(self, block: Block, width: int, expanded: bool) -> list[Strip]:
         assert block.call
         palette, result = self.palette, block.result
-        diff = (result.details or {}).get("diff") if result else None
+        diff = result.diff if result else None
         failed = bool(result and result.is_error)
         note = diff_counts(diff) if diff else block.state
         if result and (failed or block.call.name not in ("write", "edit", "agent", "todo")):

@@ -2,72 +2,81 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import anyio
 from textual.app import App
 
 from codewhale.core.text import count
-from codewhale.session.session import NoModelError, Options, Session
+from codewhale.protocol.view import SessionView
+from codewhale.session import saved
+from codewhale.session.local_client import open_client
+from codewhale.session.options import NoModelError, Options
 from codewhale.session.signals import Signals
 from codewhale.tui.app import WhaleApp
 
+T = TypeVar("T")
+
 
 def launch(options: Options, prompt: str | None = None, tour_first: bool = False) -> int:
-    return anyio.run(_launch, options, prompt, tour_first)
+    async def run() -> int:
+        with Signals() as signals:
+            if tour_first and not await _tour(signals):
+                return signals.exit_code
+            return await _sessions(options, prompt, signals) or signals.exit_code
+
+    return anyio.run(run)
 
 
-async def _launch(options: Options, prompt: str | None, touring: bool) -> int:
-    with Signals() as signals:
-        while True:
-            try:
-                app = await (_run_tour(signals) if touring else _run_session(options, signals, prompt))
-            except NoModelError:
-                from codewhale.tui.setup import SetupApp
-
-                if not (choice := await _run_app(SetupApp(options.workspace), signals)):
-                    return signals.exit_code
-                touring = choice != "ready"
-                continue
-            if not app.next_session or signals.exit_code:
-                if not touring:
-                    _say_goodbye(app.session)
-                return signals.exit_code or app.return_code or 0
-            if not touring:
-                folder, prompt = app.next_session[0], None
-                model = None if folder else app.session.tree.root.brief.model
-                options = replace(options, resume=folder, model=model, mode=None if folder else options.mode)
-            touring = False
-
-
-async def _run_tour(signals: Signals) -> WhaleApp:
-    from codewhale.session.tour import tour_options
-
-    with tour_options() as options:
-        return await _run_session(options, signals, is_tour=True)
-
-
-async def _run_session(
-    options: Options, signals: Signals, prompt: str | None = None, is_tour: bool = False
-) -> WhaleApp:
-    async with Session.open(options) as session:
-        if is_tour:
-            from codewhale.session import tour
-
-            app = WhaleApp(session, draft=tour.OPENING_PROMPT)
-            tour.guide(session)
+async def _sessions(options: Options, prompt: str | None, signals: Signals) -> int:
+    """One after another, for as long as the user leaves for another."""
+    while True:
+        try:
+            app = await _session(options, prompt, signals)
+        except NoModelError:
+            if not await _set_up(options, signals):
+                return 0
+            continue
+        if not app.return_value or signals.exit_code:
+            _say_goodbye(app.view)
+            return signals.exit_code or app.return_code or 0
+        prompt = None
+        if app.return_value.id:  # A saved session has its own model and mode.
+            options = replace(options, resume=app.return_value.id, model=None, mode=None)
         else:
-            app = WhaleApp(session, prompt=prompt)
+            options = replace(options, resume=None, model=app.view.tree.root.spec.model)
+
+
+async def _session(options: Options, prompt: str | None, signals: Signals) -> WhaleApp:
+    app: WhaleApp | None = None
+
+    def why_closed() -> str | None:
+        return signals.describe() or ("the screen crashed" if app and app.return_code else None)
+
+    async with open_client(options, why_closed=why_closed) as client:
+        app = await WhaleApp.create(client, prompt=prompt)
         await _run_app(app, signals)
-        session.team.listeners.clear()
-        if signals.received or app.return_code:
-            session.stop_reason = (
-                f"its process got {signals.received.name}" if signals.received else "the screen crashed"
-            )
     return app
 
 
-async def _run_app(app: App[Any], signals: Signals) -> Any:
+async def _set_up(options: Options, signals: Signals) -> bool:
+    """Whether the user wants a session afterwards."""
+    from codewhale.tui.setup import SetupApp
+
+    choice = await _run_app(SetupApp(options.workspace), signals)
+    return await _tour(signals) if choice == "tour" else choice == "ready"
+
+
+async def _tour(signals: Signals) -> bool:
+    """Whether the user has left it for a real session."""
+    from codewhale.session.tour import OPENING_PROMPT, open_tour
+
+    async with open_tour() as client:
+        next_session = await _run_app(await WhaleApp.create(client, draft=OPENING_PROMPT), signals)
+    return bool(next_session) and not signals.exit_code
+
+
+async def _run_app(app: App[T], signals: Signals) -> T | None:
     async def exit_on_signal() -> None:
         await signals.arrived.wait()
         app.exit()
@@ -79,8 +88,10 @@ async def _run_app(app: App[Any], signals: Signals) -> Any:
     return result
 
 
-def _say_goodbye(session: Session) -> None:
-    if session.team.folder.used and sys.stdout.isatty():
-        stopped = len(session.manager.cut_off())
-        saved = f"{count(stopped, 'agent')} stopped, with nothing lost. " if stopped else ""
-        print(f"{saved}To come back: codewhale --resume {session.id}")
+def _say_goodbye(view: SessionView) -> None:
+    """The view is as the screen last showed it, and what was live then has been stopped since."""
+    if not sys.stdout.isatty() or not saved.is_saved(view.facts.folder, view.facts.id):
+        return
+    if stopped := len(view.live) + len(view.tree.cut_off()):
+        print(f"{count(stopped, 'agent')} stopped, with nothing lost. ", end="")
+    print(f"To come back: codewhale --resume {view.facts.id}")

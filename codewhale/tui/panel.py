@@ -13,8 +13,8 @@ from textual.strip import Strip
 from codewhale.core.records import SIGNS, AgentRecord
 from codewhale.core.text import count, one_line, short_number
 from codewhale.core.tree import Tree
-from codewhale.session.describe import describe_fork
-from codewhale.tui.activity import Activity, duration
+from codewhale.protocol.activity import Activity, duration
+from codewhale.protocol.describe import describe_fork
 from codewhale.tui.drawing import Painter
 from codewhale.tui.rows import Rows
 
@@ -39,7 +39,7 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         Binding("home", "step(-1000000)", priority=True),
         Binding("end", "step(1000000)", priority=True),
         Binding("enter", "screen.to_composer", priority=True),
-        *(Binding(key, f"screen.on_selected('{name}')", priority=True) for key, name in ACTIONS.items()),
+        *(Binding(key, f"app.on_selected('{name}')", priority=True) for key, name in ACTIONS.items()),
     ]
 
     def __init__(
@@ -129,7 +129,7 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
             sign = (f"{'?' if asking else SIGNS[record.status]} ", colour)
             if record.is_root or record.resumed_from:
                 return [sign, (record.name if record.is_root else record.short_id, "bold")]
-            role = one_line(record.brief.role, 12)
+            role = one_line(record.spec.role, 12)
             name = one_line(record.name, max(6, room - len(role) - 14))
             return [sign, (name, "bold"), (f"  {role}  {record.short_id}", palette.muted)]
         if row.part == "figures":

@@ -14,6 +14,7 @@ from codewhale.config.files import read_toml, validate
 from codewhale.config.paths import config_folder
 from codewhale.config.settings import Section
 from codewhale.core.errors import UsageError
+from codewhale.core.log import log
 from codewhale.core.text import printable
 
 T = TypeVar("T")
@@ -82,4 +83,5 @@ class ThemedApp(App[T]):
 
     def _fatal_error(self) -> None:
         """Textual's own report prints every local variable, and one could be a key."""
+        log.exception("The screen crashed.")
         self.panic(Text(printable(traceback.format_exc())))

@@ -89,3 +89,19 @@ async def test_cancel_then_load_in_a_new_process_and_follow_up(home, model):
         )
         assert await say(agent, session_id, "/followup kid GO-ON") == "end_turn"
     assert [each["status"] for each in home.agents()] == ["interrupted", "completed"]
+
+
+async def test_an_editor_has_the_same_commands_and_confirms_their_previews(home, model):
+    model.plan("root", [write("f")])
+    async with connected(editor := Editor("allow_once", "reject_once", "allow_once")) as agent:
+        session_id = (await agent.new_session(cwd=str(home.repo), mcp_servers=[])).session_id
+        await say(agent, session_id, "go")
+        for is_there in (True, False):
+            await say(agent, session_id, "/undo")
+            assert home.has("f") == is_there
+        await say(agent, session_id, "/mode plan")
+        await say(agent, session_id, "/etc is a folder")
+        await eventually(lambda: editor.of("current_mode_update"))
+    offered = {command.name for command in editor.of("available_commands_update")[0].available_commands}
+    assert {"undo", "merge", "cost"} <= offered and "theme" not in offered
+    assert model.last().told.endswith("/etc is a folder")

@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 import anyio
 import pytest
 
-from codewhale.agents.briefing import Order
 from codewhale.agents.calls import Caller
+from codewhale.agents.specs import SpawnRequest
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import UserMessage
 from tests.support.server import HANG
@@ -27,7 +27,7 @@ class Story:
         )
         if action == "start" or not children:
             parent = chance.choice([tree.root, *(each for each in children if each.live)])
-            await manager.start(Order(f"JOB k{number}"), Caller(parent))
+            await manager.start(SpawnRequest(f"JOB k{number}"), Caller(parent))
             return
         target, text = chance.choice(children), f"<{'FINISH' * (action == 'finish')}{number}>"
         if action in ("interrupt", "cancel"):
@@ -64,8 +64,8 @@ class Story:
             assert not any(each.status == "cancelled" for each in members[:-1])
         for record in tree.records.values():
             assert not record.by_fault, record.reason
-            assert record.brief.depth <= 2
-            if not record.is_root and not record.live and record.lineage not in session.manager.workers:
+            assert record.spec.depth <= 2
+            if not record.is_root and not record.live and record.lineage not in session.supervisor.workers:
                 assert self.ended.setdefault(record.id, record.model_copy()) == record
                 assert heard[tree.parent(record).lineage].count(f"({record.id}) {record.status}") == 1
         for text, lineage in self.accepted.items():

@@ -73,7 +73,7 @@ async def test_a_successor_takes_everything_from_the_old_record(home, model):
         old = await interrupted(home, session, attempts, allowed_tools=["read", "write", "shell"], **options)
     async with home.session(resume=True, model="local/other") as session:
         new = (await ask(session, "GO-ON", "kid")).record
-    assert new.brief == old.brief and new.brief.claim == (str(home.repo / "lib"),)
+    assert new.spec == old.spec and new.spec.claim == (str(home.repo / "lib"),)
     assert model.last("kid").body["model"] == "small"
     assert home.has("lib/in.txt") and not home.has("out.txt")
     assert "'grep' is not available" in model.last("kid").results[-1]
@@ -146,7 +146,7 @@ async def test_resume_from_checkpoint_says_why_it_refuses(home):
 async def test_a_process_that_cannot_run_the_child_only_queues_and_the_owner_acts(home, model):
     async with home.session() as owner:
         await interrupted(home, owner)
-        async with home.session(resume=True, children_only=True) as other:
+        async with home.session(resume=True, runs_root=False, joins_if_owned=True) as other:
             outcome = await other.manager.followup("kid", "GO-ON")
         assert outcome.kind == "queued" and "Only queued" in outcome.text
         await eventually(lambda: owner.tree.resolve("kid").status == "completed")
@@ -199,7 +199,7 @@ async def test_a_history_that_does_not_fit_the_new_model_goes_as_a_tail(home, mo
         model.plan("kid")
         await ask(session, "shorter", "kid", model="tiny/m")
     assert model.last("kid").results == [] and model.last("kid").tokens < 12000
-    assert [each.brief.model for each in session.tree.members[session.tree.resolve("kid").lineage]] == [
+    assert [each.spec.model for each in session.tree.members[session.tree.resolve("kid").lineage]] == [
         "local/big",
         "tiny/m",
     ]

@@ -37,7 +37,7 @@ async def test_a_followup_that_lands_as_the_session_closes_runs_nothing(home, mo
     async with home.session() as session:
         await ask(session)
         session.tasks.start_soon(session.manager.followup, "kid", "more")
-        while not session.manager.lock.locked():
+        while not session.supervisor.lock.locked():
             await anyio.lowlevel.checkpoint()
     assert session.tree.resolve("kid").cause == "shutdown" and len(model.of("kid")) == 1
 
@@ -93,7 +93,7 @@ async def test_a_narrower_mode_is_not_dropped_on_the_way_to_the_owner(home, mode
     model.plan("root", [spawn("kid")])
     async with home.session("full") as owner:
         await ask(owner)
-        async with home.session("plan", resume=True, children_only=True) as other:
+        async with home.session("plan", resume=True, runs_root=False, joins_if_owned=True) as other:
             with pytest.raises(UsageError, match="allows more than plan"):
                 await other.manager.followup("kid", "only look")
 

@@ -81,7 +81,7 @@ async def test_a_cancel_takes_a_successor_that_a_followup_is_just_starting(home,
         model.plan("lead", then=HANG)
         async with anyio.create_task_group() as group:
             group.start_soon(session.manager.followup, resumed, "go on")
-            while not session.manager.lock.locked():
+            while not session.supervisor.lock.locked():
                 await anyio.lowlevel.checkpoint()
             assert "is cancelled" in await session.manager.interrupt("lead", discard=True)
         assert statuses(session.tree) == {"lead": "cancelled", "kid": "cancelled"}

@@ -212,7 +212,7 @@ async def test_a_change_of_mode_or_model_is_appended_and_rewrites_nothing(home, 
         await ask(session)
         await session.set_mode("plan")
         await ask(session, "next")
-        await session.rebrief_root(model="local/small", effort="high")
+        await session.change_root(model="local/small", effort="high")
         await ask(session, "last")
     first, second, third = model.asked
     assert (
@@ -220,7 +220,7 @@ async def test_a_change_of_mode_or_model_is_appended_and_rewrites_nothing(home, 
     )
     assert (third.body["model"], third.body["reasoning_effort"]) == ("small", "high")
     async with home.session(mode=None, resume=True) as session:
-        assert (session.mode, session.tree.root.brief.model) == ("plan", "local/small")
+        assert (session.team.policy.mode, session.tree.root.spec.model) == ("plan", "local/small")
 
 
 async def test_a_key_that_a_user_pastes_never_reaches_the_journal(home, model):

@@ -1,7 +1,6 @@
-from codewhale.agents.undo import diff_of, plan_redo, plan_undo
-from codewhale.session.chores import take_back
+from codewhale.workspace.undo import carry_out, plan_undo
 from tests.support.calls import edit, sh, spawn, write
-from tests.support.home import ask
+from tests.support.home import ask, enter
 
 
 async def turn(session, model, *calls):
@@ -10,11 +9,11 @@ async def turn(session, model, *calls):
 
 
 async def undo(session, record=None):
-    return await take_back(session, await plan_undo(session.team, record))
+    return (await enter(session, f"/undo {record.id}" if record else "/undo")).text
 
 
 async def redo(session):
-    return await take_back(session, await plan_redo(session.team))
+    return (await enter(session, "/redo")).text
 
 
 async def test_turns_are_undone_and_redone_byte_for_byte_even_after_a_restart(home, model):
@@ -24,7 +23,7 @@ async def test_turns_are_undone_and_redone_byte_for_byte_even_after_a_restart(ho
         await turn(session, model, edit("f", "one", "two"), edit("f", "two", "three"), write("new"))
         await turn(session, model, edit("f", "three", "four"))
     async with home.session(resume=True) as session:
-        assert "-four" in diff_of(session.team, await plan_undo(session.team))
+        assert "-four" in (await enter(session, "/undo", confirm=False)).document.text
         for step, word in (
             (undo, b"three"),
             (undo, b"one"),
@@ -44,10 +43,10 @@ async def test_files_that_changed_since_are_skipped_and_named(home, model):
         home.put("early", "the user's")
         (home.repo / "linked").unlink()
         (home.repo / "linked").symlink_to(home.put("target", "x"))
-        plan = await plan_undo(session.team)
+        plan = await plan_undo(session.team.journal)
         home.put("late", "the user's")
-        said = await take_back(session, plan)
-    assert "1 file" in said and "early, linked, late" in said
+        done = await carry_out(plan, session.team.journal, session.team.tools.locks)
+    assert len(done.files) == 1 and [path.name for path in done.skipped] == ["early", "linked", "late"]
     assert sorted(path.name for path in home.repo.iterdir()) == [
         "by-shell",
         "early",

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from codewhale.agents import merging, undo
 from codewhale.core.errors import UsageError
 from codewhale.session.pruning import prune
 from codewhale.session.saved import summaries
 from tests.support.calls import control, edit, sh, spawn, write
-from tests.support.home import ask
+from tests.support.home import ask, enter
 
 LINES = "one\n2\n3\n4\n5\nsix\n"
 
@@ -24,11 +23,11 @@ async def worked(session, model, *calls, later=()):
     model.plan("root", [spawn("kid", worktree=True)])
     model.plan("kid", list(calls), "Done.", list(later) or "Nothing more.")
     await ask(session)
-    return Path(session.tree.resolve("kid").brief.worktree.path)
+    return Path(session.tree.resolve("kid").spec.worktree.path)
 
 
 async def merge(session):
-    return await merging.merge(session.team, session.tree.resolve("kid"), session.tree.root)
+    return (await enter(session, "/merge kid")).text
 
 
 def users_git(home):
@@ -54,7 +53,7 @@ async def test_work_starts_from_head_and_merges_into_a_dirty_checkout_leaving_gi
         new = sh(r"printf 'a\0b\r\n' > 'new é'; chmod +x 'new é'; rm feature")
         path = await worked(session, model, edit("f", "one", "1"), new)
         assert "Uncommitted changes" in model.last().results[0] and "six" in (path / "f").read_text()
-        assert "+1\n" in await merging.diff(session.team, session.tree.resolve("kid")) and home.has("feature")
+        assert "+1\n" in (await enter(session, "/diff kid")).text and home.has("feature")
         assert "Merged 3 files" in await merge(session)
         assert "Nothing to merge" in await merge(session)
     assert home.text("f") == "1\n2\n3\n4\n5\nstaged\n" and not home.has("feature")
@@ -89,7 +88,7 @@ async def test_a_merge_can_be_undone_and_made_again(home, model):
     async with home.session() as session:
         await worked(session, model, edit("f", "one", "1"), write("new"))
         await merge(session)
-        await undo.carry_out(session.team, await undo.plan_undo(session.team))
+        await enter(session, "/undo")
         assert home.git("status", "--porcelain") == ""
         assert "Merged 2 files" in await merge(session)
 
@@ -102,7 +101,7 @@ async def test_a_worktree_that_has_gone_comes_back_from_its_branch(home, model):
         )
         await merge(session)
         shutil.rmtree(path)
-        assert "+1\n" in await merging.diff(session.team, session.tree.resolve("kid"))
+        assert "+1\n" in (await enter(session, "/diff kid")).text
         await ask(session, "more", "kid")
         assert (path / "later").exists() and not home.has("later")
         await merge(session)
@@ -112,7 +111,7 @@ async def test_a_worktree_that_has_gone_comes_back_from_its_branch(home, model):
 async def test_a_successor_never_falls_back_to_the_main_checkout(home, model):
     async with home.session() as session:
         shutil.rmtree(await worked(session, model, write("new"), later=[write("later")]))
-        home.git("update-ref", "-d", f"refs/heads/{session.tree.resolve('kid').brief.worktree.branch}")
+        home.git("update-ref", "-d", f"refs/heads/{session.tree.resolve('kid').spec.worktree.branch}")
         with pytest.raises(UsageError, match="cannot be made again"):
             await ask(session, "more", "kid")
     assert not home.has("later")
@@ -144,7 +143,7 @@ async def test_pruning_keeps_on_the_branch_what_was_merged_and_then_overwritten(
         await merge(session)
     home.put("f", "ours")
     assert pruned(home)
-    assert home.git("show", f"{session.tree.resolve('kid').brief.worktree.branch}:f") == "theirs"
+    assert home.git("show", f"{session.tree.resolve('kid').spec.worktree.branch}:f") == "theirs"
 
 
 async def test_a_worktree_needs_a_repository(home):

@@ -31,7 +31,7 @@ async def test_instructions_go_from_the_user_down_to_the_folder_for_children_too
     async with home.session(resume=True) as session:
         await ask(session, "more", "kid")
         assert model.last("kid").extends(model.of("kid")[0]) and "REWRITTEN" not in model.last().system
-        await session.rebrief_root(setup=None)
+        await session.change_root(setup=None)
         await ask(session, "more")
     assert "REWRITTEN" in model.last().system
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import psutil
 
-from tests.support.home import alive, ask
+from tests.support.home import alive, ask, enter
 from tests.support.server import Raw, failure, sse
 
 # A provider's refusal is the simplest way to leave an agent interrupted, and it is not retried.
@@ -44,7 +44,7 @@ async def follow_up(home, agent, text="", mode="full", **options):
 
 async def send(session, text="go", agent="root"):
     """Unlike `ask`, this does not wait for the agent."""
-    await session.followup_line(f"{agent} {text}")
+    await enter(session, f"/followup {agent} {text}")
 
 
 async def stop(session, agent):

@@ -57,7 +57,7 @@ async def imported(home, *agents, encoding="utf-8", **more):
     )
     file = home.put("state.json", data)
     async with home.session("ask") as session:
-        records = await import_file(session.team, file)
+        records = await import_file(session, file, home.notices.append)
     assert file.read_bytes() == data
     return records
 
@@ -75,7 +75,7 @@ async def test_an_imported_child_keeps_its_id_its_claim_and_no_more_than_its_rol
     agents = saved_agent("a", agent_type="Explorer"), saved_agent("b", session_name="fix it")
     await imported(home, *agents, encoding="utf-8-sig", coordination={"write_claims": [claim]})
     model.plan("kid", "", [write("src/in"), write("one.txt"), write("out")])
-    assert (await followed_up(home, "agent_aaaaaaaa")).brief.role == "scout" and not home.has("src")
+    assert (await followed_up(home, "agent_aaaaaaaa")).spec.role == "scout" and not home.has("src")
     assert (
         "checkpoint agent_aaaaaaaa:step:1:ts:1234]" in model.last("kid").told
         and model.last("kid").results[0] == "seen"

@@ -190,7 +190,7 @@ async def test_a_lineage_goes_on_past_a_damaged_successor(home, model):
     execute(find_session(home.repo).database, f"UPDATE agents SET brief = '' WHERE id = '{victim.id}'")
     async with home.session(resume=True) as session:
         newest = (await ask(session, "THIRD", "kid")).record
-    assert (newest.resumed_from, newest.brief.posture.read_only) == (
+    assert (newest.resumed_from, newest.spec.posture.read_only) == (
         victim.id,
         True,
     ) and "SECOND" in model.last("kid").told

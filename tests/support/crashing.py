@@ -7,11 +7,12 @@ from pathlib import Path
 
 import anyio
 
-from codewhale.session.session import Options, Session
+from codewhale.session.options import LATEST, Options
+from codewhale.session.session import Session
 from codewhale.store.database import Database
 from codewhale.store.sessions import sessions_of
-from codewhale.tools import disk
-from codewhale.tools.processes import Command
+from codewhale.workspace import disk
+from codewhale.workspace.processes import Command
 
 
 def run_until_instant(environment, repo, fatal):
@@ -40,9 +41,11 @@ def run_until_instant(environment, repo, fatal):
 
 
 async def carry_on(repo):
-    async with Session.open(Options(repo, next(iter(sessions_of(repo)), None), mode="full")) as session:
+    async with Session.open(Options(repo, LATEST if sessions_of(repo) else None, mode="full")) as session:
         await session.begin()
-        await (session.manager.carry_on() if session.team.turn else session.manager.followup("root", "go"))
+        await (
+            session.manager.carry_on() if session.team.prompt_time else session.manager.followup("root", "go")
+        )
         with anyio.fail_after(30):
             await session.finish()
     return session

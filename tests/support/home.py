@@ -11,9 +11,12 @@ import anyio
 import psutil
 
 from codewhale.config.paths import config_file
-from codewhale.core.events import Notice
-from codewhale.session.session import Options, Session
-from codewhale.store.sessions import find_session
+from codewhale.core.events import Announcement
+from codewhale.protocol.replies import Preview
+from codewhale.protocol.requests import Confirm, RunLine
+from codewhale.session.local_client import LocalClient
+from codewhale.session.options import LATEST, Options
+from codewhale.session.session import Session
 
 KEY = "sk-test-5f1c0e9a7b3d42aa"
 PROGRAM = [sys.executable, "-m", "codewhale"]
@@ -83,10 +86,11 @@ class Home:
 
     @asynccontextmanager
     async def session(self, mode="full", resume=False, begin=True, **options):
-        saved = find_session(self.repo) if resume else None
-        async with Session.open(Options(self.repo, saved, mode=mode, **options)) as session:
-            session.team.listeners.append(
-                lambda _, each: isinstance(each, Notice) and self.notices.append(each.text)
+        async with Session.open(
+            Options(self.repo, LATEST if resume else None, mode=mode, **options)
+        ) as session:
+            session.team.announcer.listeners.append(
+                lambda _, each: isinstance(each, Announcement) and self.notices.append(each.text)
             )
             if begin:
                 await session.begin()
@@ -134,7 +138,14 @@ async def ask(session, text="go", agent="root", **options):
     return outcome
 
 
+async def enter(session, line, confirm=True):
+    """Type a line, as any front end would, and confirm its preview."""
+    client = LocalClient(session)
+    reply = await client.request(RunLine(line))
+    return await client.request(Confirm(reply.id)) if confirm and isinstance(reply, Preview) else reply
+
+
 async def idle(session):
     with anyio.fail_after(PATIENCE):
-        await session.manager.wait_idle()
+        await session.supervisor.wait_idle()
     assert [each.reason for each in session.tree.records.values() if each.by_fault] == []

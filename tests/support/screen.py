@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 from textual import events
 
+from codewhale.session.local_client import LocalClient
 from codewhale.tui.app import WhaleApp
 from tests.support.home import eventually
 
@@ -11,8 +12,8 @@ WIDE, NARROW = (140, 40), (80, 24)
 
 
 class User:
-    def __init__(self, pilot):
-        self.pilot, self.app = pilot, pilot.app
+    def __init__(self, pilot, session=None):
+        self.pilot, self.app, self.session = pilot, pilot.app, session
 
     @property
     def screen(self):
@@ -68,6 +69,7 @@ class User:
 @asynccontextmanager
 async def on_screen(home, mode="full", size=WIDE, **options):
     async with home.session(mode, begin=False, interactive=True, **options) as session:
-        app = WhaleApp(session)
+        app = await WhaleApp.create(LocalClient(session))
+        await session.begin()
         async with app.run_test(size=size) as pilot:
-            yield User(pilot)
+            yield User(pilot, session)

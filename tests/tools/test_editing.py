@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codewhale.core.errors import ToolError
-from codewhale.tools.editing import as_seen, diff, diff_counts, edited, rewritten
+from codewhale.core.text import diff_counts
+from codewhale.workspace.editing import as_seen, diff, edited, rewritten
 
 BOM = b"\xef\xbb\xbf"
 ENDINGS = st.sampled_from([b"\n", b"\r\n", b"\r"])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import psutil
 
-from codewhale.tools import processes
+from codewhale.workspace import processes
 from tests.support.calls import read, sh
 from tests.support.home import alive, ask, eventually, until
 

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
+from codewhale.config.paths import data_folder
 from codewhale.session import tour
-from codewhale.session.session import Session
 from codewhale.tui.app import WhaleApp
 from tests.support.calls import sh, spawn, write
 from tests.support.home import eventually, idle
@@ -30,7 +30,7 @@ async def test_interrupt_and_followup_show_the_lineage_and_the_parent_hears(home
         await user.sees("stopped by the user")
         await user.submit("/followup kid also check the tests")
         await user.sees("kid is done.", "root is done.")
-        old, new = list(user.app.session.tree.records.values())[1:]
+        old, new = list(user.session.tree.records.values())[1:]
         await user.sees(f"└─ ‖ kid  builder  {old.short_id}", f"↳ ✓ {new.short_id}")
         await user.press("alt+down")
         await user.sees(
@@ -141,7 +141,7 @@ async def test_reopening_says_what_was_cut_off_and_spends_nothing_unasked(home, 
         await user.sees("Handed over.")
     async with on_screen(home, resume=True) as user:
         await user.sees("Cut off when this session last ran: kid", "its process was closed")
-        assert len(model.asked) == 4 and not user.app.session.manager.workers
+        assert len(model.asked) == 4 and not user.session.supervisor.workers
         await user.submit("/followup --all")
         await user.sees("kid is done.")
 
@@ -195,23 +195,21 @@ async def test_one_queue_asks_for_the_whole_tree_and_takes_no_typing(home, model
         await user.press("ctrl+c")
         await eventually(lambda: user.app.main.approval_box.answerable)
         await user.submit("/deny use make instead")
-        await idle(user.app.session)
+        await idle(user.session)
     assert [home.has(each) for each in ("a.txt", "b", "c", "d")] == [True, True, False, False]
     assert model.last("deep").results[-1] == "denied by the user: use make instead"
 
 
 async def test_the_tour_ends_with_green_tests():
-    with tour.tour_options() as options:
-        async with Session.open(options) as session:
-            app = WhaleApp(session, draft=tour.OPENING_PROMPT)
-            tour.guide(session)
-            async with app.run_test(size=WIDE) as pilot:
-                user = User(pilot)
-                await user.sees("tour/scripted", "The model is scripted")
-                await user.press("enter")
-                await user.sees("/interrupt fixer")
-                await user.submit("/interrupt fixer")
-                await user.sees("/followup fixer")
-                await user.submit("/followup fixer also check the leap years")
-                await user.sees("The tests are green.")
-    assert not options.workspace.exists() and not session.team.folder.path.exists()
+    async with tour.open_tour() as client:
+        app = await WhaleApp.create(client, draft=tour.OPENING_PROMPT)
+        async with app.run_test(size=WIDE) as pilot:
+            user = User(pilot)
+            await user.sees("tour/scripted", "The model is scripted")
+            await user.press("enter")
+            await user.sees("/interrupt fixer")
+            await user.submit("/interrupt fixer")
+            await user.sees("/followup fixer")
+            await user.submit("/followup fixer also check the leap years")
+            await user.sees("The tests are green.")
+    assert not app.view.facts.folder.exists() and not list(data_folder().rglob("journal.db"))

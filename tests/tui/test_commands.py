@@ -5,7 +5,9 @@ import pytest
 
 from codewhale.config.loading import load_config
 from codewhale.config.paths import config_file, config_folder, keys_file
-from codewhale.tui.commands import COMMANDS, KEYS
+from codewhale.protocol.slash_commands import BUILT_IN
+from codewhale.store.sessions import find_session
+from codewhale.tui.keys import KEYS
 from codewhale.tui.setup import SetupApp
 from codewhale.tui.themes import load_themes
 from tests.support.calls import spawn, write
@@ -20,7 +22,7 @@ async def test_help_and_the_palette_come_from_the_one_table_with_the_users_comma
     home.put(".claude/commands/greet.md", "---\ndescription: Says hello\n---\nGreet $1.")
     async with on_screen(home, size=(140, 90)) as user:
         await user.submit("/help")
-        await user.sees(*(f"/{name}" for name in COMMANDS), "Says hello", *KEYS)
+        await user.sees(*(f"/{name}" for name in BUILT_IN), "Says hello", *KEYS)
         await user.press("escape", "ctrl+p")
         await user.type("/cost")
         await user.sees("cache share and cost", but_not=["/followup"])
@@ -33,7 +35,7 @@ async def test_help_and_the_palette_come_from_the_one_table_with_the_users_comma
 
 def test_the_manual_lists_every_command_and_key():
     manual = (PROJECT / "docs/tui.md").read_text()
-    assert set(re.findall(r"^\| `/(\w+)", manual, re.MULTILINE)) == set(COMMANDS)
+    assert set(re.findall(r"^\| `/(\w+)", manual, re.MULTILINE)) == set(BUILT_IN)
     assert [key for key in KEYS if key not in manual] == []
 
 
@@ -98,8 +100,8 @@ async def test_the_session_picker_searches_titles(home):
         await user.type("parser")
         await user.sees(but_not=["write the docs"])
         await user.press("enter")
-        await eventually(lambda: user.app.next_session)
-    assert user.app.next_session[0].open().meta("title") == "mend the parser"
+        await eventually(lambda: user.app.return_value)
+    assert find_session(home.repo, user.app.return_value.id).open().meta("title") == "mend the parser"
 
 
 async def test_themes_preview_are_remembered_and_one_bad_file_costs_one(home):
@@ -137,7 +139,7 @@ async def test_trust_shows_what_is_asked_for(home):
         await user.submit("/trust")
         await user.sees('mode = "full"')
         await user.press("enter")
-        await eventually(lambda: user.app.next_session)
+        await eventually(lambda: user.app.return_value)
     assert load_config(home.repo).settings.mode == "full"
 
 

@@ -36,7 +36,7 @@ async def test_the_main_screens(home, model, snapshot, size):
     model.plan("fix-dates", lambda asked: HANG if "RESUMED" in asked.told else failure(402, "no credit"))
     async with home.session() as session:
         await session.manager.followup("root", "Fix the leap years.")
-        await session.manager.wait_idle()
+        await session.supervisor.wait_idle()
     model.plan("fix-dates", [edit("dates.py", "False", "year % 4 == 0"), sh("pytest")])
     async with on_screen(home, "ask", size, resume=True) as user:
         await user.sees("Message root…")

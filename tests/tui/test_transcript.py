@@ -44,7 +44,7 @@ async def test_it_follows_only_at_the_bottom_and_keeps_its_place_on_resize(home,
         await user.sees("↓ more")
         top = user.screen[user.screen.index("Paragraph") :][:13]
         gate.set()
-        await eventually(lambda: user.app.session.tree.root.result)
+        await eventually(lambda: user.session.tree.root.result)
         await user.pilot.resize_terminal(*NARROW)
         await user.sees(top, "Message root…", but_not=["The very end."])
         await user.press("ctrl+end")

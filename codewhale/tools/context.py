@@ -2,16 +2,14 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
-
-import anyio
 
 from codewhale.config.keys import Keys
 from codewhale.config.paths import write_private
@@ -21,16 +19,18 @@ from codewhale.core.text import clean, clip, size
 from codewhale.runner.tool import Tool
 from codewhale.safety.gate import Gate
 from codewhale.tools.agent_command import AgentCommand
-from codewhale.tools.processes import MAX_SPILL_BYTES, Output, Reaper
+from codewhale.workspace.launching import start_command
+from codewhale.workspace.locks import FileLocks
+from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper
 
 A = TypeVar("A")
 
 
-class Workshop:
+class SessionTools:
     def __init__(self, keys: Keys, output: Path | None = None) -> None:
         self.keys, self._output = keys, output
         self.reaper = Reaper()
-        self._locks: weakref.WeakValueDictionary[str, anyio.Lock] = weakref.WeakValueDictionary()
+        self.locks = FileLocks()
 
     @cached_property
     def _scratch(self) -> Path:
@@ -59,29 +59,16 @@ class Workshop:
             return clip(text, limit)
         return clip(text, limit, f"read {file}")
 
-    def holds_key(self, change: Change) -> bool:
-        """Such a change is not kept for undo, since no key may enter the journal."""
-        return self.keys.occur_in(change.removed) or self.keys.occur_in(change.added)
-
-    @asynccontextmanager
-    async def locked(self, real_paths: Iterable[Path]) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
-            for name in sorted(set(map(_lock_name, real_paths))):
-                await stack.enter_async_context(self._locks.setdefault(name, anyio.Lock()))
-            yield
-
-
-def _lock_name(path: Path) -> str:
-    """A hard-linked file is one file under all its names, and keeps its inode when it is written."""
-    with suppress(OSError):
-        if (status := path.stat()).st_nlink > 1:
-            return f"{status.st_dev}:{status.st_ino}"
-    return str(path)
+    async def start_users_command(self, line: str, folder: Path, stdin: int = subprocess.DEVNULL) -> Command:
+        """A hook, or a line that the user typed. It needs no approval and has no sandbox."""
+        return await start_command(
+            self.reaper, line, folder, self.keys.environment(), self.new_output(), stdin=stdin
+        )
 
 
 @dataclass
-class Workbench:
-    shop: Workshop
+class ToolContext:
+    session_tools: SessionTools
     gate: Gate
     on_change: Callable[[Change], None] = lambda _: None  # called just before the change's mark is saved
     jobs: dict[str, AgentCommand] = field(default_factory=dict)
@@ -89,13 +76,13 @@ class Workbench:
     todos: list[Json] = field(default_factory=list)
 
     def recall(self, result: ToolResult) -> None:
-        """Take up what an earlier leg knew."""
+        """Take up what the agent knew before it was resumed."""
         details = result.details or {}
         if "seen" in details:
             self.seen[details["path"]] = details["seen"]
         self.todos = details.get("todos", self.todos)
 
 
-class BenchTool(Tool[A]):
-    def __init__(self, bench: Workbench) -> None:
-        self.bench, self.gate, self.rights = bench, bench.gate, bench.gate.rights
+class AgentBoundTool(Tool[A]):
+    def __init__(self, context: ToolContext) -> None:
+        self.context, self.gate, self.rights = context, context.gate, context.gate.rights

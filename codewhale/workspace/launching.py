@@ -10,7 +10,7 @@ import anyio
 from codewhale.config.paths import find_program
 from codewhale.core.errors import ToolError
 from codewhale.core.text import clip, size
-from codewhale.tools.processes import Command, Output, Reaper
+from codewhale.workspace.processes import Command, Output, Reaper
 
 MAX_TIMEOUT = 24 * 3600
 

@@ -19,24 +19,26 @@ def describe_call(call: ToolCall, length: int = 100) -> str:
 
 
 def describe_fork(record: AgentRecord) -> str:
-    return (
-        f"↱ from {record.forked_from.removeprefix('agent_')} at step {record.first_step}"
-        if record.forked_from
-        else ""
-    )
+    if not record.forked_from:
+        return ""
+    return f"↱ from {record.forked_from.removeprefix('agent_')} at step {record.first_step}"
 
 
 def describe_cut_off(records: list[AgentRecord]) -> str:
-    names = one_line(", ".join(each.name for each in records), 200)
+    names = one_line(", ".join(record.name for record in records), 200)
     return f"Cut off when this session last ran: {names}. Nothing is lost: /followup --all resumes them."
+
+
+def describe_record(record: AgentRecord) -> str:
+    who = "" if record.resumed_from else f"{record.name}  {record.spec.role}  "
+    facts = [record.status, count(record.steps, "step"), record.usage.describe(), describe_fork(record)]
+    return f"{SIGNS[record.status]} {who}{record.id}  {' · '.join(filter(None, facts))}"
 
 
 def describe_tree(tree: Tree) -> list[str]:
     lines = []
     for record, stem, under in tree.outline():
-        who = "" if record.resumed_from else f"{record.name}  {record.brief.role}  "
-        facts = [record.status, count(record.steps, "step"), record.usage.describe(), describe_fork(record)]
-        lines.append(f"{stem}{SIGNS[record.status]} {who}{record.id}  {' · '.join(filter(None, facts))}")
+        lines.append(stem + describe_record(record))
         if record.reason:
             lines.append(f"{under}  {one_line(record.reason, 300)}")
     return lines
@@ -48,11 +50,10 @@ def describe_costs(tree: Tree) -> list[str]:
         f"root: {tree.usage(tree.root).describe()}",
     ]
     for record, stem, _ in tree.outline():
-        if not record.resumed_from:
-            below = (
-                f" (with its children: {tree.usage(record, True).describe()})"
-                if tree.children(record)
-                else ""
-            )
-            lines.append(f"{stem}{record.name}: {tree.usage(record).describe()}{below}")
+        if record.resumed_from:
+            continue
+        line = f"{stem}{record.name}: {tree.usage(record).describe()}"
+        if tree.children(record):
+            line += f" (with its children: {tree.usage(record, with_descendants=True).describe()})"
+        lines.append(line)
     return lines

@@ -1,15 +1,9 @@
-"""The programs that the screen leans on: the user's editor and the clipboard."""
+"""Copying through the system's own clipboard programs."""
 
 import os
-import shlex
 import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
-from pathlib import Path
-
-from codewhale.config.files import read_text
-from codewhale.core.errors import UsageError
 
 _CLIPBOARDS = (
     ("PATH", ["pbcopy"]),
@@ -17,16 +11,6 @@ _CLIPBOARDS = (
     ("DISPLAY", ["xclip", "-selection", "clipboard"]),
     ("TMUX", ["tmux", "load-buffer", "-w", "-"]),
 )
-
-
-def edit_text(text: str) -> str:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "prompt.md")
-        file.write_text(text, errors="replace")
-        if code := subprocess.call(f"{editor} {shlex.quote(str(file))}", shell=True):
-            raise UsageError(f"The editor ({editor}) ended with exit code {code}, so the draft is unchanged.")
-        return read_text(file).rstrip("\n")
 
 
 def copy_natively(text: str) -> str | None:

@@ -1,20 +1,22 @@
 """One stretch of a run in one process: what the loop and its hooks work on."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
+from codewhale.core.errors import ProviderError
 from codewhale.core.events import Event
 from codewhale.core.messages import BYTES_PER_TOKEN, AssistantMessage, Message, ToolResult
 from codewhale.core.run import AgentRun, Entry, Stopped, Suspended
 from codewhale.providers.model import Backoff, Limits, Model, Request
-from codewhale.runner.hooks import Hook, InnerHook, Stop, Suspend
+from codewhale.runner.hooks import Hook, Stop, Suspend
 from codewhale.runner.retry import with_retries
 
 MAX_RESULT_BYTES = 48_000
 
 
 @dataclass
-class Leg:
+class RunContext:
     run: AgentRun
     model: Model
     limits: Limits
@@ -60,3 +62,23 @@ class Leg:
                         ToolResult(call_id=call.id, content=f"not run: {action.reason}", is_error=True)
                     )
             raise Stopped(action.reason, self.run)
+
+
+class InnerHook(Hook):
+    """The further places that our own journal, inbox and compaction need. Not public."""
+
+    def around(self, context: RunContext) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    async def on_entry(self, entry: Entry) -> None:
+        """The run has taken an entry. The loop waits, so a journal can commit it first."""
+
+    def on_event(self, event: Event) -> None:
+        """Something passing has happened, such as a piece of text."""
+
+    async def between_steps(self, context: RunContext) -> None:
+        """No call is pending. A message recorded here is read next, even if the model had answered."""
+
+    async def recover(self, context: RunContext, error: ProviderError) -> bool:
+        """Whether the run was changed so that the failed request is worth making again."""
+        return False

@@ -1,14 +1,14 @@
-"""What each live agent is doing at this moment. Nothing here is saved."""
+"""What a live agent is doing at this moment. Nothing here is saved."""
 
 import math
 import time
 from dataclasses import dataclass, field
 
-from codewhale.core.events import AgentChanged, Event, Retrying, TextDelta, ToolOutput
+from codewhale.core.events import Event, Retrying, TextDelta, ToolOutput
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult
 from codewhale.core.run import ToolStarted
 from codewhale.core.text import one_line
-from codewhale.session.describe import describe_call
+from codewhale.protocol.describe import describe_call
 
 
 @dataclass
@@ -37,14 +37,16 @@ class Activity:
             case ToolResult():
                 for table in (self.calls, self.started, self.output):
                     table.pop(event.call_id, None)
-            case AgentChanged(record) if not record.live:
-                self.text, self.reasoning, self.retry = [], [], None
-                self.calls, self.started, self.output = {}, {}, {}
+
+    def copy(self) -> "Activity":
+        return Activity(
+            [*self.text], [*self.reasoning], {**self.calls}, {**self.started}, {**self.output}, self.retry
+        )
 
     def describe(self) -> str:
         if self.retry:
-            seconds = math.ceil(self.retry[1] - time.monotonic())
-            return f"trying again{f' in {seconds} s' if seconds > 0 else ''}: {one_line(self.retry[0], 200)}"
+            reason, seconds = one_line(self.retry[0], 200), math.ceil(self.retry[1] - time.monotonic())
+            return f"trying again in {seconds} s: {reason}" if seconds > 0 else f"trying again: {reason}"
         if self.calls:
             return describe_call(next(iter(self.calls.values())))
         return "writing" if self.text else "thinking"
@@ -52,10 +54,6 @@ class Activity:
 
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(int(max(0, seconds)), 60)
-    return (
-        f"{minutes // 60}h{minutes % 60:02}m"
-        if minutes >= 60
-        else f"{minutes}m{seconds:02}s"
-        if minutes
-        else f"{seconds}s"
-    )
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"

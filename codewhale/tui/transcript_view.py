@@ -24,7 +24,7 @@ class _Row(NamedTuple):
     more_below: bool
 
 
-class Transcript(Rows[_Row], can_focus=True):
+class TranscriptView(Rows[_Row], can_focus=True):
     """The selection is of blocks, so that a copy is their source and not their wrapping."""
 
     BINDINGS = [

@@ -100,11 +100,6 @@ def diff(name: str, before: bytes | None, after: bytes | None) -> str:
     return "\n".join([f"--- {name}", f"+++ {name}", *map(renumbered, lines)])
 
 
-def diff_counts(unified: str) -> str:
-    signs = [line[:1] for line in unified.split("\n")[2:]]
-    return f"+{signs.count('+')} −{signs.count('-')}"
-
-
 def _places(text: str, part: str, most: int | None = None) -> list[int]:
     """Where `part` starts, even within another of its matches."""
     places, at = list[int](), -1

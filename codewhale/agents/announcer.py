@@ -1,0 +1,28 @@
+"""Telling whoever listens what happens in a session."""
+
+from codewhale.core.events import Announcement, Event, Listener
+from codewhale.core.log import log
+
+
+class Announcer:
+    def __init__(self, root_id: str) -> None:
+        self.listeners: list[Listener] = []
+        self._root_id = root_id
+        self._told: set[str] = set()
+
+    def emit(self, agent_id: str, event: Event) -> None:
+        for listener in self.listeners:
+            try:
+                listener(agent_id, event)
+            except Exception:  # A fault in showing an event must not cost the agent that caused it.
+                log.exception("A listener failed on %s.", type(event).__name__)
+
+    def tell(self, text: str) -> None:
+        """Something that the user should know."""
+        self.emit(self._root_id, Announcement(text))
+
+    def tell_once(self, *texts: str | None) -> None:
+        for text in texts:
+            if text and text not in self._told:
+                self._told.add(text)
+                self.tell(text)

@@ -1,0 +1,65 @@
+"""The journal, as a hook on an agent's run."""
+
+from codewhale.agents.announcer import Announcer
+from codewhale.agents.budgets import Spending
+from codewhale.config.keys import Keys
+from codewhale.core.changes import Change
+from codewhale.core.events import AgentChanged, Event
+from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from codewhale.core.records import AgentRecord
+from codewhale.core.run import AgentRun, Entry, Rewritten, ToolStarted
+from codewhale.runner.context import InnerHook
+from codewhale.store import journal
+from codewhale.store.database import Statement
+from codewhale.store.journal import Journal
+
+
+class JournalHook(InnerHook):
+    """Commits every entry before the loop goes on, and then announces it."""
+
+    def __init__(
+        self, record: AgentRecord, store: Journal, keys: Keys, spending: Spending, announcer: Announcer
+    ) -> None:
+        self._record, self._store, self._keys = record, store, keys
+        self._spending, self._announcer = spending, announcer
+        self.words: list[UserMessage] = []  # all that a user or a parent has said, which compaction keeps
+        self._with_next_entry: list[Statement] = []
+
+    def save_with_next_entry(self, *statements: Statement) -> None:
+        self._with_next_entry += statements
+
+    def note_change(self, change: Change) -> None:
+        if not self._keys.occur_in_change(change):
+            self.save_with_next_entry(
+                journal.add_change(self._record.lineage, self._record.prompt_time, change)
+            )
+
+    async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> ToolResult:
+        content, details = self._keys.redact(result.content), self._keys.redact_all(result.details)
+        return result.model_copy(update={"content": content, "details": details})
+
+    async def on_entry(self, entry: Entry) -> None:
+        record = self._record
+        statements, self._with_next_entry = [*self._with_next_entry, journal.append(record.id, entry)], []
+        if isinstance(entry, AssistantMessage | Rewritten):
+            self._count(entry)
+            statements.append(journal.save_state(record))
+        elif isinstance(entry, UserMessage) and entry.is_words:
+            self.words.append(entry)
+        # A reply or a result has happened whatever the disk says. A mark or a message that it refuses has not.
+        await self._store.commit(*statements, keep=not isinstance(entry, ToolStarted | UserMessage))
+        self._announcer.emit(record.id, entry)
+        if isinstance(entry, AssistantMessage | Rewritten):
+            self._announcer.emit(record.id, AgentChanged(record))
+
+    def on_event(self, event: Event) -> None:
+        self._announcer.emit(self._record.id, event)
+
+    def _count(self, entry: AssistantMessage | Rewritten) -> None:
+        self._record.usage += entry.usage
+        self._spending.usage += entry.usage
+        if isinstance(entry, AssistantMessage):
+            self._record.steps += 1
+            self._record.context_tokens = entry.usage.tokens
+        else:
+            self._record.context_tokens = 0

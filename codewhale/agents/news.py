@@ -1,0 +1,41 @@
+"""The date, the mode and the sandbox's limits. A change is appended, so that the system prompt never has to change."""
+
+import datetime
+
+from codewhale.core.messages import UserMessage
+from codewhale.core.records import MODE_MEANINGS
+from codewhale.core.run import Entry, Rewritten
+from codewhale.runner.context import InnerHook, RunContext
+from codewhale.safety.describing import describe_sandbox
+from codewhale.safety.rights import Rights
+
+_OPENING = "[Today is "
+
+
+def news_line(rights: Rights) -> str:
+    mode = rights.policy.mode
+    text = f"{_OPENING}{datetime.date.today()}. The mode is {mode}: {MODE_MEANINGS[mode]}. {describe_sandbox(rights)}"
+    return f"{' '.join(text.split())}]"
+
+
+class News(InnerHook):
+    def __init__(self, rights: Rights) -> None:
+        self._rights = rights
+        self._last_told: str | None = None
+
+    async def on_entry(self, entry: Entry) -> None:
+        if isinstance(entry, Rewritten):  # It may have dropped what was told.
+            self._last_told = None
+
+    async def tell_if_changed(self, context: RunContext) -> None:
+        self._last_told = self._last_told or _last_line_told(context)
+        if (line := news_line(self._rights)) != self._last_told:
+            self._last_told = line
+            await context.record(UserMessage(text=line, source="system", preface_length=len(line)))
+
+
+def _last_line_told(context: RunContext) -> str:
+    for message in reversed(context.run.messages):
+        if message.role == "user" and message.source == "system" and message.text.startswith(_OPENING):
+            return message.text
+    return context.head.system.rpartition("\n")[2]

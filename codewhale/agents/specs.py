@@ -1,0 +1,145 @@
+"""From what a parent asks for to the `AgentSpec` that a child is started with."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from codewhale.agents.announcer import Announcer
+from codewhale.agents.roles import find_role
+from codewhale.config.extensions import Definition
+from codewhale.config.loading import Config
+from codewhale.config.settings import TOOLS, tool_name
+from codewhale.core.errors import UsageError
+from codewhale.core.records import AgentRecord, AgentSpec
+from codewhale.core.text import nearest, printable
+from codewhale.providers.registry import Providers
+from codewhale.safety.rights import Policy
+from codewhale.workspace.worktrees import Worktrees
+
+
+@dataclass(frozen=True)
+class SpawnRequest:
+    prompt: str
+    name: str = ""
+    role: str = "worker"
+    model: str | None = None
+    cwd: str | None = None
+    worktree: bool = False
+    write_roots: tuple[str, ...] = ()
+    allowed_tools: tuple[str, ...] | None = None
+
+
+def tidy_name(name: str) -> str:
+    """One word, so that a command can address it."""
+    return re.sub(r"\s+", "-", printable(name.strip()))[:40].lstrip("-")
+
+
+@dataclass
+class SpecMaker:
+    config: Config
+    providers: Providers
+    policy: Policy
+    announcer: Announcer
+    worktrees_folder: Path
+
+    async def for_child(
+        self, parent: AgentSpec, request: SpawnRequest, agent_id: str, roles: Mapping[str, Definition]
+    ) -> tuple[AgentSpec, str]:
+        """The spec, and anything that the parent should know about it."""
+        role_name = request.role.strip().lower() or "worker"
+        role = find_role(role_name, roles)
+        if not request.prompt.strip():
+            raise UsageError("A child needs a prompt.")
+        model = request.model or self.config.settings.role_models.get(role_name) or role.model or parent.model
+        self.providers.model(model)
+        tools = _allowed_tools(request.allowed_tools, role.tools)
+        if role_name == "custom" and tools is None:
+            raise UsageError("The custom role needs allowed_tools.")
+        checkout = parent.checkout(self.config.root)
+        workspace = _inside(checkout, Path(parent.workspace), request.cwd or ".")
+        if not workspace.is_dir():
+            raise UsageError(f"cwd: there is no folder {workspace}.")
+        claim = _claim(checkout, request.write_roots, inherited=parent.claim)
+        spec = AgentSpec(
+            role=role_name,
+            assignment=self.providers.keys.redact(request.prompt),
+            model=model,
+            effort=parent.effort,
+            allowed_tools=tools,
+            posture=role.posture.meet(parent.posture).under(self.policy.mode),
+            workspace=str(workspace),
+            claim=claim or parent.claim,
+            claim_holder=agent_id if claim or request.worktree else parent.claim_holder,
+            worktree=parent.worktree,
+            depth=parent.depth + 1,
+        )
+        if not request.worktree:
+            return spec, ""
+        if parent.posture.under(self.policy.mode).read_only:
+            raise UsageError("A child that can only read needs no worktree.")
+        return await self._in_new_worktree(spec, checkout, agent_id, request.name or role_name)
+
+    async def for_successor(self, old: AgentRecord, model: str | None = None) -> AgentSpec:
+        """The old spec, also for a fork. Only the model may differ, and the posture narrow."""
+        spec = old.spec
+        self.check_depth(spec.depth)
+        self.providers.model(model or spec.model)
+        if spec.worktree and not Path(spec.worktree.path).exists():
+            await anyio.to_thread.run_sync(
+                Worktrees(self.providers.keys.environment()).restore, spec.worktree
+            )
+            self.announcer.tell(f"The worktree of {old.name} was gone, and was made again from its branch.")
+        if not Path(spec.workspace).is_dir():
+            raise UsageError(f"The workspace of {old.label} is gone: make {spec.workspace} again first.")
+        return spec.model_copy(
+            update={"model": model or spec.model, "posture": spec.posture.under(self.policy.mode)}
+        )
+
+    def check_depth(self, depth: int) -> None:
+        if depth > (ceiling := self.config.settings.agents.max_depth):
+            raise UsageError(f"An agent at depth {depth} is past the ceiling (agents.max_depth = {ceiling}).")
+
+    async def _in_new_worktree(
+        self, spec: AgentSpec, checkout: Path, agent_id: str, name: str
+    ) -> tuple[AgentSpec, str]:
+        path = self.worktrees_folder / agent_id.removeprefix("agent_")
+        worktrees, subfolder = (
+            Worktrees(self.providers.keys.environment()),
+            Path(spec.workspace).relative_to(checkout),
+        )
+        worktree, dirty = await anyio.to_thread.run_sync(worktrees.create, checkout, path, name, subfolder)
+        claim = [path / Path(claimed).relative_to(checkout) for claimed in spec.claim] or [path]
+        note = f" It works in the worktree {path}, branched from {worktree.base[:8]}; action merge brings that in."
+        if dirty:
+            note += " Uncommitted changes in your checkout are not in it."
+        moved = {"worktree": worktree, "workspace": str(path / subfolder), "claim": tuple(map(str, claim))}
+        return spec.model_copy(update=moved), note
+
+
+def _claim(checkout: Path, write_roots: tuple[str, ...], inherited: tuple[str, ...]) -> tuple[str, ...]:
+    claim = [_inside(checkout, checkout, name) for name in write_roots]
+    for path in claim:
+        if inherited and not any(map(path.is_relative_to, inherited)):
+            raise UsageError(f"write_roots: {path} is outside your own claim.")
+    return tuple(map(str, claim))
+
+
+def _inside(checkout: Path, base: Path, name: str) -> Path:
+    path = Path(os.path.realpath(base / re.sub(r"(/|^)\*\*?$", "", name)))
+    if not path.is_relative_to(checkout):
+        raise UsageError(f"{name} is outside the repository {checkout}.")
+    return path
+
+
+def _allowed_tools(asked: tuple[str, ...] | None, of_role: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    if not asked:
+        return of_role
+    names = tuple(map(tool_name, asked))
+    for name in names:
+        if name not in TOOLS and not name.startswith("mcp__"):
+            raise UsageError(f"allowed_tools: there is no tool {name!r}.{nearest(name, TOOLS)}")
+    return names if of_role is None else tuple(name for name in names if name in of_role)

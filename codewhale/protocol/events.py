@@ -1,0 +1,60 @@
+"""What a session tells its clients. Nothing in an event is shared with the session."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from codewhale.core.approvals import Approval
+from codewhale.core.events import Announcement, InboxChanged, Retrying, TextDelta, ToolOutput
+from codewhale.core.messages import Usage
+from codewhale.core.records import AgentRecord, Mode
+from codewhale.core.run import Entry
+from codewhale.protocol.activity import Activity
+from codewhale.protocol.slash_commands import SlashCommand
+
+
+@dataclass(frozen=True)
+class SessionFacts:
+    id: str
+    folder: Path
+    root: Path  # of its repository
+    mode: Mode
+    commands: dict[str, SlashCommand]  # ours, and the user's own
+    theme: str
+    bell: bool
+    other_owner: str | None  # the process that owns the session, if it is not the one that serves this client
+
+
+@dataclass(frozen=True)
+class WholeView:
+    facts: SessionFacts
+    records: list[AgentRecord]  # in order of creation, so the root is the first
+    activities: dict[str, Activity]
+    approvals: list[Approval]
+    usage: Usage
+    windows: dict[str, int]
+
+
+@dataclass(frozen=True)
+class FactsUpdated:
+    facts: SessionFacts
+
+
+@dataclass(frozen=True)
+class AgentUpdated:
+    record: AgentRecord
+    session_usage: Usage
+    window: int | None  # of its model, once that is known
+
+
+@dataclass(frozen=True)
+class ApprovalsUpdated:
+    approvals: list[Approval]  # all that wait, the oldest first
+
+
+@dataclass(frozen=True, slots=True)
+class AgentEvent:
+    agent_id: str
+    event: Entry | TextDelta | Retrying | ToolOutput | InboxChanged
+
+
+ClientEvent = WholeView | FactsUpdated | AgentUpdated | ApprovalsUpdated | AgentEvent | Announcement

@@ -1,0 +1,87 @@
+"""What a line can be answered with. Each front end shows these in its own way."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Syntax = Literal["plain", "diff", "table"]  # A table has two columns, with a tab between them.
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str = ""  # It is empty when the effect speaks for itself.
+    is_table: bool = False  # Its lines and spaces have to be kept.
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A text has been saved for this agent."""
+
+    agent_id: str
+    text: str = ""  # what came of it, if that is worth saying
+    only_queued: bool = False  # This process will not run the agent.
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    text: str
+    syntax: Syntax
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Nothing has been done yet. `Confirm` with this id does it."""
+
+    id: str
+    document: Document
+    verb: str
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The command needs one of these values. The line to send next is `command`, a space and the value."""
+
+    title: str
+    command: str
+    labels: dict[str, str]  # by value
+    current: str | None = None
+    takes_others: bool = False  # A value that is not listed will do too.
+    needs_more: bool = False  # The user has to add a text to that line.
+
+
+@dataclass(frozen=True)
+class ShowAgent:
+    lineage: str
+    text: str  # for a front end that has no view of one agent
+
+
+@dataclass(frozen=True)
+class CommandRan:
+    text: str
+    failed: bool
+
+
+@dataclass(frozen=True)
+class Reopen:
+    """The settings have changed in a way that holds only once the session has been opened again."""
+
+    text: str
+
+
+Reply = Said | Accepted | Document | Preview | Choices | ShowAgent | CommandRan | Reopen
+
+
+def as_text(reply: Reply) -> str:
+    """For a front end that can only print."""
+    if isinstance(reply, Preview):
+        reply = reply.document
+    if isinstance(reply, Document) and reply.syntax == "table":
+        rows = [line.partition("\t") for line in reply.text.split("\n")]
+        width = max(len(left) for left, _, _ in rows)
+        return "\n".join(f"{left:{width}}  {right}".rstrip() for left, _, right in rows)
+    if isinstance(reply, Choices):
+        lines = [f"{'*' if value == reply.current else ' '} {label}" for value, label in reply.labels.items()]
+        return "\n".join(
+            [reply.title, *lines, f"To choose: {reply.command} VALUE{' TEXT' if reply.needs_more else ''}"]
+        )
+    return reply.text

@@ -1,0 +1,90 @@
+"""What a front end can ask of a session. Each request names the type of its reply."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from codewhale.protocol.replies import Accepted, CommandRan, Reply, Said
+
+R = TypeVar("R")
+
+
+class Request(Generic[R]):
+    pass
+
+
+@dataclass(frozen=True)
+class RunLine(Request[Reply]):
+    """Do what typing this line does: it is a prompt, a slash command, or a `!` command."""
+
+    text: str
+    agent_id: str = "root"  # the agent in view
+    approval_id: str | None = None  # the request on the screen, which /allow and /deny then answer
+
+
+@dataclass(frozen=True)
+class Followup(Request[Accepted]):
+    """Give an agent a text, whatever that begins with, and resume the agent if it has ended."""
+
+    agent: str
+    text: str = ""
+    tail: bool = False
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class CarryOn(Request[Said]):
+    """Resume all that a crash or a signal cut off."""
+
+
+@dataclass(frozen=True)
+class Confirm(Request[Reply]):
+    """Do what a `Preview` showed. It is refused if the preview would no longer read the same."""
+
+    preview_id: str
+
+
+@dataclass(frozen=True)
+class Allow(Request[Said]):
+    approval_id: str
+    how: str = "once"  # or the name of one of its offers
+
+
+@dataclass(frozen=True)
+class Deny(Request[None]):
+    approval_id: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class InterruptAll(Request[None]):
+    pass
+
+
+@dataclass(frozen=True)
+class RunCommand(Request[CommandRan]):
+    """The user's own command. Its output comes as `ToolOutput` events, and cancelling the request ends it."""
+
+    line: str
+    agent_id: str
+    call_id: str = "user"
+
+
+@dataclass(frozen=True)
+class ListQueued(Request[list[str]]):
+    """The texts that wait in an agent's inbox."""
+
+    agent_id: str
+
+
+@dataclass(frozen=True)
+class ListFiles(Request[list[str]]):
+    """The files of an agent's workspace, as it would name them."""
+
+    agent_id: str
+
+
+@dataclass(frozen=True)
+class WaitUntilIdle(Request[None]):
+    """The reply comes when no agent is live, and after all the events up to then."""
+
+    then_let_go: bool = False  # Another process can then own the session.

@@ -1,0 +1,38 @@
+"""Which session to open, and how."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from codewhale.config.loading import Config
+from codewhale.config.paths import config_file
+from codewhale.config.settings import McpServer
+from codewhale.core.errors import UsageError
+from codewhale.core.records import Effort, Mode
+from codewhale.providers.model import Model
+
+LATEST = ""  # As a session's id, it means the folder's latest.
+
+
+@dataclass(frozen=True)
+class Options:
+    workspace: Path
+    resume: str | None = None  # a session's id, a prefix of one, or LATEST; with None a new one is started
+    model: str | None = None
+    mode: Mode | None = None
+    effort: Effort | None = None
+    interactive: bool = False  # Somebody can answer approvals.
+    runs_root: bool = True  # Otherwise the root's mail waits, and the session's saved mode is not changed.
+    joins_if_owned: bool = False  # If another process owns it, look and queue followups rather than refuse.
+    config: Config | None = None  # in place of the user's and the project's
+    models: Mapping[str, Model] = field(default_factory=dict)
+    mcp: Mapping[str, McpServer] = field(default_factory=dict)  # besides those of the settings
+
+
+class NoModelError(UsageError):
+    def __init__(self) -> None:
+        super().__init__(
+            "No model is chosen. Pass --model PROVIDER/NAME with that provider's key in the environment "
+            f'(such as ANTHROPIC_API_KEY), put model = "PROVIDER/NAME" in {config_file()}, '
+            "or run `codewhale` to set one up."
+        )

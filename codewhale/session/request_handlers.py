@@ -1,0 +1,92 @@
+"""What the session does for each request."""
+
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from codewhale.core.errors import UsageError
+from codewhale.core.events import ToolOutput
+from codewhale.protocol import requests
+from codewhale.protocol.replies import Accepted, CommandRan, Reply, Said
+from codewhale.protocol.slash_commands import find_command, read_line
+from codewhale.session.session import Session
+from codewhale.session.slash_handlers import agents as agent_commands
+from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner
+from codewhale.session.slash_handlers.table import HANDLERS
+from codewhale.tools.walk import list_files
+from codewhale.workspace.launching import MAX_TIMEOUT, bounded, run_to_end
+
+USER_OUTPUT_BYTES = 8000
+
+
+async def handle(session: Session, request: requests.Request[Any]) -> object:
+    match request:
+        case requests.RunLine():
+            return await _run_line(session, request)
+        case requests.Followup(agent, text, tail, model):
+            return accepted(await session.manager.followup(agent, text, tail=tail, model=model))
+        case requests.CarryOn():
+            session.team.folder.mark_used()
+            return await agent_commands.carry_on(session)
+        case requests.Confirm(preview_id):
+            return await session.previews.confirm(preview_id)
+        case requests.Allow(approval_id, how):
+            return Said(await session.allow(approval_id, how) or "")
+        case requests.Deny(approval_id, reason):
+            session.approvals.deny(approval_id, reason)
+        case requests.InterruptAll():
+            await session.manager.interrupt_all()
+        case requests.RunCommand():
+            return await _run_users_command(session, request)
+        case requests.ListQueued(agent_id):
+            inbox = session.team.journal.inbox(session.tree.resolve(agent_id).lineage)
+            return [mail.text for mail in inbox if mail.has_words]
+        case requests.ListFiles(agent_id):
+            workspace = session.tree.resolve(agent_id).spec.workspace
+            paths = await anyio.to_thread.run_sync(list_files, Path(workspace), abandon_on_cancel=True)
+            return [path[len(workspace) :].lstrip("/") for path in paths]
+        case requests.WaitUntilIdle(then_let_go):
+            await (session.finish() if then_let_go else session.supervisor.wait_idle())
+    return None
+
+
+async def _run_line(session: Session, request: requests.RunLine) -> Reply:
+    line = read_line(request.text)
+    if line.kind == "shell":
+        return await _run_users_command(session, requests.RunCommand(line.text, request.agent_id))
+    if line.kind == "prompt":
+        return await _prompt(session, request.agent_id, line.text)
+    command = find_command(line.name, session.broadcast.facts().commands)
+    if command.needs_screen:
+        raise UsageError(f"/{command.name} works only in the terminal UI.")
+    if command.needs_owner:
+        check_owner(session, f"/{command.name}")
+    if command.name in HANDLERS:
+        return await HANDLERS[command.name](
+            SlashCall(session, line.text, request.agent_id, request.approval_id)
+        )
+    return await _prompt(
+        session, request.agent_id, session.team.extensions.commands[command.name].expand(line.text)
+    )
+
+
+async def _prompt(session: Session, agent_id: str, text: str) -> Accepted:
+    if not text:
+        raise UsageError("The line is empty.")
+    return accepted(await session.manager.followup(agent_id, text), quietly=True)
+
+
+async def _run_users_command(session: Session, request: requests.RunCommand) -> CommandRan:
+    """It needs no approval. The agent reads of it when it next runs."""
+    if not request.line:
+        raise UsageError("Give a command after the !, as in !git status.")
+    team, record = session.team, session.tree.resolve(request.agent_id)
+    command = await team.tools.start_users_command(request.line, Path(record.spec.workspace))
+    command.on_output = lambda text: team.announcer.emit(record.id, ToolOutput(request.call_id, text))
+    code = await run_to_end(command, MAX_TIMEOUT)
+    text = bounded(command.output, USER_OUTPUT_BYTES)
+    if code != 0:
+        text = f"{text}\n[exit code {code}]".lstrip("\n")
+    await session.manager.inform(record, f"[The user ran: {request.line}]\n{text}")
+    return CommandRan(text, failed=code != 0)

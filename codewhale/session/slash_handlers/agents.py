@@ -1,0 +1,108 @@
+"""The slash commands that start, stop and describe agents."""
+
+import time
+
+from codewhale.agents.timeline import Step, timeline
+from codewhale.core.errors import UsageError
+from codewhale.core.text import first_word, one_line
+from codewhale.protocol.describe import describe_call, describe_costs, describe_record, describe_tree
+from codewhale.protocol.replies import Choices, Document, Reply, Said, ShowAgent
+from codewhale.session.previews import Proposal
+from codewhale.session.session import Session
+from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner
+
+_INIT_PROMPT = (
+    "Study this repository and write AGENTS.md at its root, or improve the one that is there. In at most 60 lines, "
+    "say what a new engineer could not guess: how to build, test and lint it (check the commands), how it is laid "
+    "out, and its conventions. Take in any CLAUDE.md or other agents' rules."
+)
+
+
+async def followup(call: SlashCall) -> Reply:
+    if call.given == "--all":
+        return await carry_on(call.session)
+    reference, tail, model, rest = "", False, None, call.given
+    while rest and (not reference or first_word(rest)[0] in ("--tail", "--model")):
+        word, rest = first_word(rest)
+        if word == "--model":
+            model, rest = first_word(rest)
+        elif word == "--tail":
+            tail = True
+        else:
+            reference = word
+    if not reference:
+        raise UsageError("Name the agent: /followup AGENT [TEXT].")
+    return accepted(await call.session.manager.followup(reference, rest, tail=tail, model=model))
+
+
+async def carry_on(session: Session) -> Said:
+    check_owner(session, "/followup --all")
+    names = ", ".join(record.name for record in await session.manager.carry_on())
+    return Said(f"Resumed {names or 'nothing: no agent was cut off'}.")
+
+
+async def interrupt(call: SlashCall) -> Reply:
+    if call.given != "--all":
+        return Said(await call.session.manager.interrupt(call.agent.id))
+    names = ", ".join(worker.record.name for worker in call.session.supervisor.workers.values())
+    await call.session.manager.interrupt_all()
+    return Said(f"Interrupted {names}." if names else "No agent is running.")
+
+
+async def cancel(call: SlashCall) -> Reply:
+    async def discard() -> Reply:
+        return Said(await call.session.manager.interrupt(call.agent.id, discard=True))
+
+    async def propose() -> Reply | Proposal:
+        record = call.agent
+        if record.is_root or not (record.live or record.status == "interrupted"):
+            return await discard()  # This only says why it cannot be done.
+        warning = "It cannot be resumed afterwards, only forked. Its changes to files stay."
+        return Proposal(Document(f"Cancel {record.label}?", warning, "plain"), "cancel it", discard)
+
+    return await call.session.previews.offer(propose)
+
+
+async def fork(call: SlashCall) -> Reply:
+    session = call.session
+    reference, text = first_word(call.given or call.agent_in_view)
+    if not text:
+        record = session.tree.find(reference)
+        steps = timeline(await session.team.journal.load_history(record.id), record)
+        labels = {str(step.number): _describe_step(step) for step in reversed(steps)}
+        title = f"Fork {record.name} after which step? Files are not rolled back."
+        return Choices(title, f"/fork {record.short_id}", labels, needs_more=True)
+    number, rest = first_word(text)
+    if number.removeprefix("-").isdecimal():
+        return accepted(await session.manager.fork(reference, rest, int(number)))
+    return accepted(await session.manager.fork(reference, text))
+
+
+async def list_agents(call: SlashCall) -> Reply:
+    if call.given:
+        return ShowAgent(call.agent.lineage, describe_record(call.agent))
+    return Said(
+        "\n".join(["root", *(describe_tree(call.session.tree) or ["(no children yet)"])]), is_table=True
+    )
+
+
+async def compact(call: SlashCall) -> Reply:
+    await call.session.manager.compact(call.agent.id)
+    return Said()
+
+
+async def cost(call: SlashCall) -> Reply:
+    return Said("\n".join(describe_costs(call.session.tree)), is_table=True)
+
+
+async def init(call: SlashCall) -> Reply:
+    outcome = await call.session.manager.followup(call.session.tree.root.id, f"{_INIT_PROMPT} {call.given}")
+    return accepted(outcome, quietly=True)
+
+
+def _describe_step(step: Step) -> str:
+    did = "its prompt"
+    if step.reply:
+        did = ", ".join(map(describe_call, step.reply.tool_calls)) or step.reply.text
+    when = time.strftime("%H:%M:%S", time.localtime(step.at_ms / 1000))
+    return f"step {step.number:<4}{when}  {one_line(did, 70)}"

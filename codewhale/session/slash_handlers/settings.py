@@ -1,0 +1,50 @@
+"""The slash commands that change how the root works, and /help."""
+
+from codewhale.core.errors import UsageError
+from codewhale.protocol.replies import Choices, Document, Reply, Said
+from codewhale.protocol.slash_commands import BUILT_IN, help_rows
+from codewhale.session.model_lists import list_models, with_provider
+from codewhale.session.slash_handlers.call import SlashCall
+
+
+async def model(call: SlashCall) -> Reply:
+    providers, current = call.session.team.providers, call.session.tree.root.spec.model
+    provider = current.partition("/")[0]
+    if not call.given:
+        models, problems = await list_models(providers, [provider, *providers.usable()])
+        title = "\n".join(["Choose a model", *problems])
+        return Choices(title, "/model", {name: name for name in models}, current, takes_others=True)
+    chosen = call.given if "/" in call.given else with_provider(call.given, provider, providers)
+    await call.session.change_root(model=chosen)
+    return Said(f"The root now uses {chosen}. Children keep their models.")
+
+
+async def effort(call: SlashCall) -> Reply:
+    levels, chosen = BUILT_IN["effort"].choices, call.given.lower()
+    if not chosen:
+        current = call.session.tree.root.spec.effort or "default"
+        return Choices("Reasoning effort", "/effort", {level: level for level in levels}, current)
+    if chosen not in levels:
+        raise UsageError(f"The levels are {', '.join(levels)}.")
+    await call.session.change_root(effort=None if chosen == "default" else chosen)
+    return Said()
+
+
+async def mcp(call: SlashCall) -> Reply:
+    servers = call.session.team.mcp.servers
+    if call.given == "reconnect":
+        for server in servers:
+            server.reconnect()
+    return Said(
+        "\n".join(f"{server.name}: {server.status}" for server in servers) or "No MCP server is set up."
+    )
+
+
+async def reload(call: SlashCall) -> Reply:
+    await call.session.reload()
+    return Said("Reloaded. The root has them from its next request.")
+
+
+async def list_commands(call: SlashCall) -> Reply:
+    rows = help_rows(call.session.broadcast.facts().commands, on_screen=False)
+    return Document("Commands", "\n".join(rows), "table")

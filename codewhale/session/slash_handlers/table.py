@@ -1,0 +1,33 @@
+"""The handler of each slash command that needs no screen."""
+
+from collections.abc import Awaitable, Callable
+
+from codewhale.protocol.replies import Reply
+from codewhale.session.slash_handlers import agents, files, permissions, settings
+from codewhale.session.slash_handlers.call import SlashCall
+
+HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
+    "followup": agents.followup,
+    "interrupt": agents.interrupt,
+    "cancel": agents.cancel,
+    "fork": agents.fork,
+    "agents": agents.list_agents,
+    "compact": agents.compact,
+    "cost": agents.cost,
+    "init": agents.init,
+    "diff": files.diff,
+    "merge": files.merge,
+    "undo": files.undo,
+    "redo": files.redo,
+    "export": files.export,
+    "allow": permissions.allow,
+    "deny": permissions.deny,
+    "permissions": permissions.list_or_revoke,
+    "mode": permissions.mode,
+    "trust": permissions.trust,
+    "model": settings.model,
+    "effort": settings.effort,
+    "mcp": settings.mcp,
+    "reload": settings.reload,
+    "help": settings.list_commands,
+}

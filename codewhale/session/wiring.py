@@ -1,0 +1,140 @@
+"""From `Options` to a `Team`: finding or making the session's folder, owning it, and putting its parts together."""
+
+import os
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from codewhale.agents.announcer import Announcer
+from codewhale.agents.budgets import Spending
+from codewhale.agents.claims import Claims
+from codewhale.agents.command_hooks import HookRunner
+from codewhale.agents.team import Team
+from codewhale.config.extensions import Extensions, load_extensions
+from codewhale.config.loading import Config, load_config
+from codewhale.core.errors import UsageError
+from codewhale.core.events import ApprovalsChanged
+from codewhale.core.records import MODES
+from codewhale.providers.registry import Providers
+from codewhale.safety.approvals import Approvals
+from codewhale.safety.permissions import Permissions
+from codewhale.safety.rights import Policy
+from codewhale.safety.sandbox.sandbox import Sandbox
+from codewhale.session import moving
+from codewhale.session.options import NoModelError, Options
+from codewhale.session.saved import load_tree, new_root
+from codewhale.store import journal
+from codewhale.store.journal import Journal
+from codewhale.store.ownership import Ownership
+from codewhale.store.sessions import SessionFolder, find_session
+from codewhale.tools.context import SessionTools
+from codewhale.tools.mcp import McpServers, Server
+
+MCP_PATIENCE = 8  # seconds, where somebody is watching
+
+
+class Wired(NamedTuple):
+    team: Team
+    ownership: Ownership
+    other_owner: str | None
+
+
+async def wire(options: Options, stack: ExitStack) -> Wired:
+    """All that has to be closed goes on the `stack`."""
+    is_new = options.resume is None
+    if not is_new:
+        folder = find_session(options.workspace, options.resume)
+        store = stack.enter_context(closing(folder.open()))
+        options = replace(options, workspace=moving.workspace_of(folder, store, options.workspace))
+    config = options.config or load_config(options.workspace)
+    providers = Providers(config.settings, options.models)
+    if options.model:
+        providers.model(options.model)
+    elif is_new and config.settings.model:
+        providers.model(config.settings.model)
+    elif is_new:
+        raise NoModelError
+    if is_new:
+        folder = SessionFolder.create(options.workspace)
+        stack.callback(_delete_if_unused, folder)
+        store = stack.enter_context(closing(folder.open()))
+
+    ownership = stack.enter_context(closing(Ownership(folder.path)))
+    other_owner = _own_or_name_owner(ownership)
+    if other_owner and not options.joins_if_owned:
+        raise UsageError(
+            f"The session {folder.id} is open in process {other_owner}. `codewhale followup` reaches it from here."
+        )
+    if is_new:
+        root = new_root(
+            f"agent_{os.urandom(4).hex()}", options.workspace, options.model or config.settings.model or ""
+        )
+        root.spec = root.spec.model_copy(update={"effort": config.settings.effort})
+        await store.commit(journal.add_agent(root), journal.set_meta("mode", config.settings.mode))
+    if not other_owner:
+        await moving.follow_repository(folder, store, options.workspace, providers.keys.environment())
+
+    team = _make_team(options, config, providers, folder, store)
+    stack.callback(team.policy.sandbox.close)
+    stack.callback(team.tools.reaper.close)
+    if not other_owner and options.runs_root:
+        root, chosen = team.tree.root, {"model": options.model, "effort": options.effort}
+        root.spec = root.spec.model_copy(update={key: value for key, value in chosen.items() if value})
+        await store.commit(journal.save_spec(root), journal.set_meta("mode", team.policy.mode))
+    return Wired(team, ownership, other_owner)
+
+
+def skill_folders(extensions: Extensions) -> list[Path]:
+    return [skill.path.parent.resolve() for skill in extensions.skills.values()]
+
+
+def _own_or_name_owner(ownership: Ownership) -> str | None:
+    while not ownership.acquire():
+        if other_owner := ownership.owner():  # There is none if it has let go just now.
+            return other_owner
+    return None
+
+
+def _delete_if_unused(folder: SessionFolder) -> None:
+    if not folder.used:
+        folder.delete()
+
+
+def _make_team(
+    options: Options, config: Config, providers: Providers, folder: SessionFolder, store: Journal
+) -> Team:
+    settings = config.settings
+    tree, extensions = load_tree(store, settings.model or ""), load_extensions(config.root, config.folder)
+    announcer, tools = Announcer(tree.root.id), SessionTools(providers.keys, folder.output)
+    saved_mode = store.meta("mode")
+    policy = Policy(
+        mode=options.mode or (saved_mode if saved_mode in MODES else settings.mode),
+        permissions=Permissions(config, store.meta("grants", [])),
+        sandbox=Sandbox(settings.sandbox, config.root, folder.tmp, announcer.tell),
+        readable=[folder.output, folder.worktrees, *skill_folders(extensions)],
+    )
+    servers = {**settings.mcp, **options.mcp}
+    return Team(
+        config=config,
+        providers=providers,
+        keys=providers.keys,
+        extensions=extensions,
+        policy=policy,
+        approvals=Approvals(
+            options.interactive, lambda approval: announcer.emit(approval.agent_id, ApprovalsChanged())
+        ),
+        tools=tools,
+        mcp=McpServers(
+            [Server(name, server, tools, config.root, announcer.tell) for name, server in servers.items()],
+            MCP_PATIENCE if options.interactive else None,
+        ),
+        hooks=HookRunner(config, folder.id, tools, announcer),
+        folder=folder,
+        journal=store,
+        tree=tree,
+        claims=Claims(tree),
+        announcer=announcer,
+        spending=Spending(tree.usage(tree.root, with_descendants=True)),
+        prompt_time=store.prompt_time(),
+    )

@@ -1,0 +1,105 @@
+"""What becomes of a line that the user enters: it goes to the session, and the reply onto the screen."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import anyio
+from textual.app import App
+
+from codewhale.core.events import ToolOutput
+from codewhale.core.messages import ToolCall, ToolResult
+from codewhale.core.text import to_json
+from codewhale.protocol import replies, requests
+from codewhale.protocol.client import Client
+from codewhale.protocol.slash_commands import read_line
+from codewhale.tui.chat import Block
+from codewhale.tui.screen import MainScreen
+
+ScreenCommand = Callable[[str], Awaitable[None]]  # It takes what follows the command's name.
+
+
+class LineRunner:
+    def __init__(
+        self,
+        app: App[Any],
+        main: MainScreen,
+        client: Client,
+        screen_commands: Mapping[str, ScreenCommand],
+        reopen: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._app, self._main, self._client = app, main, client
+        self._screen_commands, self._reopen = screen_commands, reopen
+        self._running: dict[str, tuple[Block, anyio.CancelScope]] = {}  # the user's `!` commands, by call id
+
+    async def run(self, request: requests.RunLine) -> None:
+        line = read_line(request.text)
+        if line.kind == "shell" and line.text:
+            await self._run_command(line.text, request.agent_id)
+        elif line.name in self._screen_commands:
+            await self._screen_commands[line.name](line.text)
+        else:
+            await self.show(await self._client.request(request))
+
+    async def show(self, reply: replies.Reply) -> None:
+        from codewhale.tui.dialogs import Viewer  # The first paint does not need it.
+
+        painter = self._main.transcript.painter
+        match reply:
+            case replies.Document(title, text, syntax):
+                await Viewer(title, Block(syntax, text), painter).ask(self._app)
+            case replies.Preview(preview_id, document, verb):
+                if await Viewer(document.title, Block(document.syntax, document.text), painter, verb).ask(
+                    self._app
+                ):
+                    await self.show(await self._client.request(requests.Confirm(preview_id)))
+            case replies.Choices():
+                await self._choose(reply)
+            case replies.ShowAgent(lineage):
+                self._main.look_at(lineage)
+            case replies.Reopen():
+                await self._reopen()
+            case _ if reply.text:
+                self._main.show_note(Block("info", reply.text))
+
+    def note_output(self, output: ToolOutput) -> None:
+        if output.call_id in self._running:
+            self._running[output.call_id][0].text = output.text
+            self._main.update_soon()
+
+    def stop_newest_command(self) -> bool:
+        """Whether there was one."""
+        for _, scope in reversed(self._running.values()):
+            scope.cancel()
+            return True
+        return False
+
+    async def _choose(self, choices: replies.Choices) -> None:
+        from codewhale.tui.dialogs import Picker
+
+        picker, composer = (
+            Picker(choices.title, choices.labels, choices.current, free=choices.takes_others),
+            self._main.composer,
+        )
+        if not (value := await picker.ask(self._app)):
+            return
+        if choices.needs_more:
+            composer.set_text(f"{choices.command} {value} {composer.whole_text}")
+            composer.focus()
+        else:
+            await self.run(requests.RunLine(f"{choices.command} {value}"))
+
+    async def _run_command(self, line: str, agent_id: str) -> None:
+        call = ToolCall(id=f"user-{os.urandom(4).hex()}", name="shell", arguments=to_json({"command": line}))
+        block = self._main.show_note(Block("tool", call=call, state="running; Esc stops it"))
+        with anyio.CancelScope() as scope:
+            self._running[call.id] = (block, scope)
+            try:
+                ran = await self._client.request(requests.RunCommand(line, agent_id, call.id))
+                block.result, block.expanded = (
+                    ToolResult(call_id=call.id, content=ran.text, is_error=ran.failed),
+                    True,
+                )
+            finally:
+                del self._running[call.id]
+                block.state = "" if block.result else "stopped"
