@@ -115,7 +115,7 @@ def disguises(parsed: Parsed, depth: int = 0) -> Parsed:
             found.parts += [words[place:], [name, *rest]]
             if name == "git":
                 found.parts.append([name, *after_git_options(rest)])
-            if place == 0 and name in _SHELLS and all(re.fullmatch(r"-[a-z]*", each) for each in rest):
+            if place == 0 and name in _SHELLS and all(re.fullmatch(r"-[a-z]*", word) for word in rest):
                 found.opaque = True  # its script comes from a pipe or a here-document
             scripts = _scripts(name, rest) if not evaluated else ()
             evaluated |= name in _EVALUATORS  # what follows is its script's business
@@ -130,9 +130,9 @@ def _scripts(name: str, arguments: list[str]) -> Iterator[str]:
     if name in ("eval", "watch", "trap"):
         yield " ".join(arguments[:1] if name == "trap" else arguments)
     if name in _EVALUATORS:
-        options = [at for at, each in enumerate(arguments) if re.fullmatch(r"-[a-z]*c[a-z]*|-n[\d.]*", each)]
+        options = [at for at, word in enumerate(arguments) if re.fullmatch(r"-[a-z]*c[a-z]*|-n[\d.]*", word)]
         after = arguments[options[0] + 1 :] if options else []
-        yield from [each for each in after if not re.fullmatch(r"-.*|[\d.]+", each)][:1]
+        yield from [word for word in after if not re.fullmatch(r"-.*|[\d.]+", word)][:1]
 
 
 def after_git_options(arguments: list[str]) -> list[str]:
@@ -173,7 +173,9 @@ def _is_misread(node: "Node", source: bytes) -> bool:
     if node.type == "command_substitution":  # within backticks, bash strips a round of escapes first
         return _text(node).lstrip().startswith("`") and bool(re.search(r"[\\`#]", _text(node).strip()[1:-1]))
     if node.type == "heredoc_body":
-        start = next(each for each in node.parent.children if "heredoc" in each.type) if node.parent else node
+        start = (
+            next(child for child in node.parent.children if "heredoc" in child.type) if node.parent else node
+        )
         unread = _text(node).count("$(") > str(node).count("(command_substitution") or "`" in _text(node)
         return unread and not re.search(r"""['"\\]""", _text(start))
     return node.type in ("word", "regex", "extglob_pattern") and bool(_SUBSTITUTION.search(_text(node)))

@@ -13,7 +13,7 @@ from codewhale.safety.rules import RuleSet
 def covered_paths(rules: RuleSet, tools: tuple[str, ...], root: Path) -> Iterator[Path]:
     """Ignored files too, since those are where secrets are. A covered folder stands for all that it holds."""
     patterns = [os.path.expanduser(pattern) for _, pattern in rules.patterns(*tools)]
-    for pattern in (each for whole in patterns if whole.startswith("/") for each in alternatives(whole)):
+    for pattern in (choice for whole in patterns if whole.startswith("/") for choice in alternatives(whole)):
         yield from Path("/").glob(pattern.removesuffix("/**").strip("/") or "*")
     if all(pattern.startswith("/") for pattern in patterns):
         return

@@ -14,10 +14,12 @@ def alternatives(pattern: str) -> list[str]:
     while waiting:
         if len(waiting) + len(finished) > MAX_ALTERNATIVES:
             raise ValueError(f"{pattern} has more than {MAX_ALTERNATIVES} alternatives")
-        if braces := _BRACES.search(each := waiting.pop()):
-            waiting += [each[: braces.start()] + one + each[braces.end() :] for one in braces[1].split(",")]
+        if braces := _BRACES.search(current := waiting.pop()):
+            waiting += [
+                current[: braces.start()] + one + current[braces.end() :] for one in braces[1].split(",")
+            ]
         else:
-            finished.append(each)
+            finished.append(current)
     return finished
 
 
@@ -33,7 +35,7 @@ def compiled(patterns: Iterable[str]) -> re.Pattern[str]:
         # Spelled out, since the library's short cuts for these match only a part of the path.
         pattern = re.sub(r"(^|/)\*\*(/?)$", r"\1**/*\2", pattern)
         pattern = re.sub(r"(^|/)\*(/?)$", r"\1?*\2", pattern)
-        for each in GitIgnoreSpec.from_lines([re.sub(r"^[!#]", r"\\\g<0>", pattern)]).patterns:
-            if each.regex:
-                sources.append(re.sub(r"\(\?P<\w+>", "(?:", str(each.regex.pattern)))
+        for translated in GitIgnoreSpec.from_lines([re.sub(r"^[!#]", r"\\\g<0>", pattern)]).patterns:
+            if translated.regex:
+                sources.append(re.sub(r"\(\?P<\w+>", "(?:", str(translated.regex.pattern)))
     return re.compile("|".join(sources) or "(?!)", re.DOTALL)

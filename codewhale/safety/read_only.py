@@ -49,12 +49,12 @@ _REACHES_FURTHER = {
 def is_read_only(words: list[str]) -> bool:
     name, *arguments = words or [""]
     if name in _UNLESS:
-        return not any(re.fullmatch(_UNLESS[name], each, re.DOTALL) for each in arguments)
+        return not any(re.fullmatch(_UNLESS[name], word, re.DOTALL) for word in arguments)
     if name == "sed":
         printing = arguments[:1] == ["-n"] and re.fullmatch(r"([\d$,]+p;?)+", "".join(arguments[1:2]))
-        return bool(printing) and not any(each.startswith("-") for each in arguments[2:])
+        return bool(printing) and not any(word.startswith("-") for word in arguments[2:])
     if name == "uniq":  # a second file is its output
-        return all(re.fullmatch("-[cdui]+", each) for each in arguments)
+        return all(re.fullmatch("-[cdui]+", word) for word in arguments)
     return _git_reads(arguments) if name == "git" else name in _ALWAYS
 
 
@@ -64,7 +64,7 @@ def _git_reads(arguments: list[str]) -> bool:
         return set(rest) <= _GIT_LISTINGS[verb]
     if verb in ("stash", "worktree"):
         return rest == ["list"]
-    return verb in _GIT_READERS and not any(re.fullmatch(_GIT_UNSAFE, each, re.DOTALL) for each in rest)
+    return verb in _GIT_READERS and not any(re.fullmatch(_GIT_UNSAFE, word, re.DOTALL) for word in rest)
 
 
 def reads_only_what_it_names(words: list[str]) -> bool:

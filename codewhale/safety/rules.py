@@ -40,7 +40,9 @@ class RuleSet:
         """From a path to the rule that covers it. Patterns are as in .gitignore, from `root`, or absolute."""
         fold = str.lower if self._restricts else str  # macOS opens .ENV as .env
         patterns = [(rule, os.path.expanduser(pattern)) for rule, pattern in self.patterns(*tools)]
-        tests = [(rule, each.startswith("/"), _path_pattern(fold(each)).match) for rule, each in patterns]
+        tests = [
+            (rule, pattern.startswith("/"), _path_pattern(fold(pattern)).match) for rule, pattern in patterns
+        ]
         prefix = os.path.join(root, "")
 
         def covers(path: str) -> str | None:
@@ -83,7 +85,7 @@ class RuleSet:
                     and stays_below
                 ):
                     return rule
-            elif any(fnmatchcase(each, pattern.lower()) for each in (host, origin.partition("://")[2])):
+            elif any(fnmatchcase(name, pattern.lower()) for name in (host, origin.partition("://")[2])):
                 return rule
         return None
 
