@@ -1,6 +1,6 @@
 """Where a command runs, and whether it asks first. The kernel does the enforcing, so this only has to choose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from codewhale.core.records import Mode
@@ -27,19 +27,28 @@ class Facts:
     wants_outside: bool = False
     known_reader: bool = False  # every part is a program that only reads, with harmless arguments
     reads_outside: bool = False  # it names something that the agent may not read unasked
-    git: GitUse = GitUse.NONE
+    git: frozenset[GitUse] = frozenset()  # what its git commands need
     sweeps: bool = False  # it can wipe the work of other live agents
     allowed: bool = False  # every part has an allow rule, or needs none even outside the sandbox
+    allowed_inside: bool = False  # every part has an allow rule, or needs none in the sandbox
 
 
 @dataclass(frozen=True)
 class Verdict:
     place: Place
     asks: bool = False
+    rule_would_spare: bool = False  # under allow rules it would run in the same place without asking
 
 
 def decide(facts: Facts) -> Verdict:
     """An ask rule makes any verdict ask, and a deny rule has refused the command before this."""
+    verdict = _choose(facts)
+    if verdict.asks and _choose(replace(facts, allowed=True, allowed_inside=True)) == Verdict(verdict.place):
+        return replace(verdict, rule_would_spare=True)
+    return verdict
+
+
+def _choose(facts: Facts) -> Verdict:
     if facts.mode == "full" and not facts.read_only_agent:
         return Verdict(Place.OUTSIDE)
     as_reader = Verdict(Place.READ_ONLY, asks=facts.reads_outside and not facts.allowed)
@@ -56,11 +65,14 @@ def decide(facts: Facts) -> Verdict:
 
 
 def _in_edit_mode(facts: Facts, outside: Verdict) -> Verdict:
+    if GitUse.SETTINGS in facts.git:
+        return Verdict(Place.OUTSIDE, asks=True)  # inside, it would stop halfway
     if facts.wants_outside:
         # A rule for `git commit` must not become a way to run the workspace's hooks with all the user's rights.
-        return Verdict(Place.OUTSIDE, asks=True) if facts.git == GitUse.WRITES else outside
-    if facts.git == GitUse.NONE:
+        return Verdict(Place.OUTSIDE, asks=True) if GitUse.WRITES in facts.git else outside
+    if not facts.git:
         return Verdict(Place.WORKSPACE, asks=facts.sweeps)
-    if facts.git == GitUse.REMOTE and not facts.allowed:
-        return outside  # inside, it would ask for .git, then for the host, and then fail for want of a login
-    return Verdict(Place.WORKSPACE_AND_GIT, asks=outside.asks)
+    if GitUse.REMOTE in facts.git and not facts.allowed_inside:
+        # Inside, it would ask for .git, then for the host, and then fail for want of a login.
+        return Verdict(Place.OUTSIDE, asks=True)
+    return Verdict(Place.WORKSPACE_AND_GIT, asks=facts.sweeps or not facts.allowed_inside)

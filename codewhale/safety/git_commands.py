@@ -1,15 +1,16 @@
 """What a git command needs beyond the workspace, judged by its verb. A wrong guess fails in the sandbox."""
 
-from enum import IntEnum
+import re
+from enum import Enum
 
 from codewhale.safety.commands import after_git_options
 from codewhale.safety.read_only import is_read_only
 
 
-class GitUse(IntEnum):
-    NONE = 0
-    WRITES = 1  # it writes to .git
-    REMOTE = 2  # it does that too, and needs the user's network and credentials
+class GitUse(Enum):
+    WRITES = "it writes to .git"
+    REMOTE = "it needs .git, and the user's network and credentials"
+    SETTINGS = "it writes to .git, and also to the settings there that every sandbox keeps closed"
 
 
 # Setting config fails in the sandbox whatever the answer, so it is no use asking about it.
@@ -32,17 +33,39 @@ _LISTS_WITH = {
 }  # fmt: skip
 _TREE_WIDE = {"checkout", "clean", "pull", "rebase", "reset", "restore", "stash", "switch"}
 
+_BRANCH_SETTINGS = re.compile(r"-[fqv]*[mMcCu].*|--(move|copy|set-upstream-to|unset-upstream)(=.*)?")
+_SETTINGS_WITH = {
+    "submodule": {"absorbgitdirs", "add", "deinit", "init", "set-branch", "set-url", "sync", "update"},
+    "worktree": {"add", "lock", "move", "prune", "remove", "repair", "unlock"},
+}
 
-def git_use(words: list[str]) -> GitUse:
+
+def git_uses(parts: list[list[str]]) -> frozenset[GitUse]:
+    """All of them, since a push must not hide the commit beside it."""
+    return frozenset(filter(None, map(_git_use, parts)))
+
+
+def _git_use(words: list[str]) -> GitUse | None:
     if words[:1] != ["git"]:
-        return GitUse.NONE
+        return None
     verb, *arguments = after_git_options(words[1:]) or [""]
     first = arguments[0].partition("=")[0] if arguments else ""
+    if _changes_settings(verb, arguments):
+        return GitUse.SETTINGS
     if verb in _LEAVES_GIT_ALONE or first in _LISTS_WITH.get(verb, ()) or first == "--help":
-        return GitUse.NONE
+        return None
     if verb == "apply" and {"--index", "--cached", "--3way", "-3"}.isdisjoint(arguments):
-        return GitUse.NONE
+        return None
     return GitUse.REMOTE if verb in ("fetch", "pull", "push") else GitUse.WRITES
+
+
+def _changes_settings(verb: str, arguments: list[str]) -> bool:
+    if "--help" in arguments:
+        return False
+    if verb == "branch":
+        return any(map(_BRANCH_SETTINGS.fullmatch, arguments))
+    action = next((word for word in arguments if not word.startswith("-")), "")
+    return action in _SETTINGS_WITH.get(verb, ())
 
 
 def sweeps_the_tree(words: list[str]) -> bool:

@@ -119,3 +119,44 @@ async def test_our_own_git_runs_nothing_that_a_sandboxed_command_could_have_set_
     model.plan("kid", [write("new")])
     await home.work(mode="edit")
     assert home.has("new") and not home.has("../escaped")
+
+
+def add_remote(home):
+    home.git("clone", "-q", "--bare", ".", "../origin.git")
+    home.git("remote", "add", "origin", "../origin.git")
+    home.git("fetch", "-q")
+
+
+@both
+async def test_a_request_that_stays_inside_offers_rules_only_for_git(home, kind):
+    calls = sh("touch g && git add g"), sh("git add g && git status | head")
+    (mixed, only_git), _ = await attended(home, *calls, answers=["once", "once"])
+    assert not mixed.offers and only_git.offer("prefix").texts == ("shell(git add *)",)
+
+
+@both
+async def test_a_push_does_not_take_a_commit_out_of_the_sandbox_unasked(home, kind):
+    add_remote(home)
+    home.settings('[permissions]\nallow = ["shell(git commit *)", "shell(git push *)"]')
+    push = "git push -q origin main"
+    calls = sh(f"git commit --allow-empty -m x && {push}", unsandboxed=True), sh(push, unsandboxed=True)
+    with_commit, alone = await home.results(*calls, mode="edit")
+    assert "needs approval" in with_commit and alone == "(no output)"
+
+
+@both
+async def test_a_push_that_asks_to_run_outside_offers_nothing_lasting(home, kind):
+    (approval,), _ = await attended(home, sh("git push"), answers=["deny"])
+    assert approval.title == "run a command outside the sandbox" and not approval.offers
+
+
+@both
+async def test_git_commands_that_cannot_work_inside_ask_once_to_run_outside(home, kind):
+    add_remote(home)
+    home.settings('[permissions]\nallow = ["shell(git branch *)"]')
+    lines = ["branch -m new", "branch -q -u origin/main", "worktree add -q other", "worktree remove other"]
+    asked, results = await attended(home, *(sh(f"git {line}") for line in lines), answers=["once"] * 4)
+    assert {(approval.title, approval.offers) for approval in asked} == {
+        ("run a command outside the sandbox", ())
+    }
+    assert results == ["(no output)"] * 4 and home.git("config", "branch.new.remote") == "origin\n"

@@ -1,0 +1,111 @@
+"""What a command's text and the files that it names say about it, gathered for `decide`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from codewhale.safety import confining
+from codewhale.safety.commands import Parsed
+from codewhale.safety.confining import RuledPaths
+from codewhale.safety.decision import Facts
+from codewhale.safety.git_commands import git_uses, sweeps_the_tree
+from codewhale.safety.git_folders import git_folder
+from codewhale.safety.named_paths import named_paths
+from codewhale.safety.read_only import is_read_only, reads_only_what_it_names
+from codewhale.safety.rights import Rights, is_under
+from codewhale.safety.rules import READERS, WRITERS
+from codewhale.safety.sandbox import places
+
+OWN_IN_A_SANDBOX = (Path("/dev"), Path("/proc"))
+
+
+@dataclass(frozen=True)
+class Review:
+    """What was found at one moment. To learn what holds later, review the command again."""
+
+    possible: Parsed  # all that it might run, also behind `sudo`, `sh -c` and the like
+    plain: bool  # it is all literal words, also once its wildcards expand
+    known_reader: bool
+    named: list[Path]
+    ruled: RuledPaths
+    ask_rule: str | None
+    unchecked: bool  # the ask rule applies only because the command could turn out to be anything
+    # The parts that lack an allow rule which they would need, in the sandbox and outside it.
+    needing_rules_inside: list[list[str]]
+    needing_rules_outside: list[list[str]]
+
+
+def review_command(rights: Rights, parsed: Parsed, possible: Parsed) -> Review:
+    """This can walk the whole checkout, so run it in a thread."""
+    permissions = rights.policy.permissions
+    found = named_paths(parsed, rights)
+    plain, named = found is not None, found or []
+    known_reader = plain and all(map(is_read_only, parsed.parts))
+
+    ask_rule, unchecked = _matching_ask_rule(rights, possible, named, known_reader), False
+    if not ask_rule and possible.opaque and (patterns := permissions.ask.patterns("shell")):
+        ask_rule, unchecked = patterns[0][0], True
+
+    ruled = RuledPaths([], [])
+    if not is_unlimited(rights) and rights.policy.sandbox.kind:
+        ruled = RuledPaths.find(rights, approved=named if ask_rule else ())
+
+    without_rule = [words for words in parsed.parts if not permissions.allow.for_words(words)]
+    inside = _without_harmless_readers(rights, without_rule, named)
+    # Without the sandbox's cover a reader could reach a denied file through its folder.
+    outside = without_rule if ruled.unreadable else inside
+    return Review(possible, plain, known_reader, named, ruled, ask_rule, unchecked, inside, outside)
+
+
+def gather_facts(rights: Rights, review: Review, unsandboxed: bool) -> Facts:
+    if is_unlimited(rights):
+        return Facts("full")
+    parts = review.possible.parts
+    backend = None if review.ruled.too_many else rights.policy.sandbox.backend
+    git = git_uses(parts)
+    allows_all = bool(rights.policy.permissions.allow.for_tool("shell"))
+    return Facts(
+        rights.policy.mode,
+        read_only_agent=rights.posture.shell != "full",
+        holds_known_readers=backend is not None,
+        holds_any_reader=backend is not None and backend.holds_any_reader,
+        holds_writers=backend is not None
+        and (backend.kind != "landlock" or confining.landlock_suffices(rights)),
+        wants_outside=unsandboxed,
+        known_reader=review.known_reader,
+        reads_outside=review.known_reader and _reads_outside(rights, review),
+        git=git if git and git_folder(rights.root) else frozenset(),
+        sweeps=rights.has_company() and any(map(sweeps_the_tree, parts)),
+        allowed=allows_all or (review.plain and not review.needing_rules_outside),
+        allowed_inside=allows_all or (review.plain and not review.needing_rules_inside),
+    )
+
+
+def is_unlimited(rights: Rights) -> bool:
+    return rights.policy.mode == "full" and rights.posture.shell == "full"
+
+
+def _matching_ask_rule(rights: Rights, possible: Parsed, named: list[Path], known_reader: bool) -> str | None:
+    ask = rights.policy.permissions.ask
+    tools = READERS if known_reader else (*READERS, *WRITERS)
+    found = [ask.for_tool("shell"), *map(ask.for_words, possible.parts)]
+    found += [rights.rule_over(ask, tools, path) for path in named]
+    return next(filter(None, found), None)
+
+
+def _without_harmless_readers(rights: Rights, parts: list[list[str]], named: list[Path]) -> list[list[str]]:
+    readers = [words for words in parts if is_read_only(words) and reads_only_what_it_names(words)]
+    if readers and all(map(rights.free_to_read, named)):
+        return [words for words in parts if words not in readers]
+    return parts
+
+
+def _reads_outside(rights: Rights, review: Review) -> bool:
+    """Whether it names something that a read-only sandbox would have to open for it."""
+    named = [path for path in review.named if not rights.free_to_read(path)]
+    if named and rights.policy.sandbox.kind:
+        public = [*OWN_IN_A_SANDBOX, *(Path(name).resolve() for name in places.system_and_toolchains())]
+        private = [*map(Path, places.credentials()), *review.ruled.unreadable]
+        return any(
+            rights.hidden(path) or is_under(path, private) or not is_under(path, public) for path in named
+        )
+    return bool(named)
