@@ -19,18 +19,34 @@ _LEAVES_GIT_ALONE = {
     "count-objects", "describe", "diff", "diff-files", "diff-index", "diff-tree", "for-each-ref", "format-patch",
     "grep", "help", "init", "log", "ls-files", "ls-remote", "ls-tree", "merge-base", "name-rev", "range-diff",
     "remote", "rev-list", "rev-parse", "shortlog", "show", "show-branch", "show-ref", "status", "var", "version",
+    "annotate", "check-mailmap", "check-ref-format", "difftool", "fast-export", "get-tar-commit-id",
+    "interpret-trailers", "patch-id", "show-index", "stripspace", "verify-commit", "verify-pack", "verify-tag",
+    "whatchanged",
 }  # fmt: skip
 # With one of these words first, or with none where "" is listed, the verb only lists.
 _LISTS_WITH = {
+    "bisect": {"log", "view", "visualize"},
     "branch": {"", "-a", "-r", "-v", "-vv", "-l", "--all", "--list", "--remotes", "--show-current", "--contains",
-               "--merged", "--no-merged", "--sort", "--format"},
-    "lfs": {"ls-files", "status"},
-    "reflog": {"", "show"},
+               "--merged", "--no-merged", "--sort", "--format", "--points-at", "--no-contains", "-av", "-avv"},
+    "bundle": {"create", "list-heads", "verify"},
+    "commit-graph": {"verify"},
+    "lfs": {"env", "ls-files", "status", "version"},
+    "multi-pack-index": {"verify"},
+    "notes": {"", "get-ref", "list", "show"},
+    "reflog": {"", "exists", "show", "-n", "--all", "--date"},
+    "rerere": {"diff", "remaining", "status"},
+    "sparse-checkout": {"list"},
     "stash": {"list", "show"},
-    "submodule": {"", "status"},
-    "tag": {"", "-l", "-n", "--list", "--contains", "--points-at", "--sort"},
+    "submodule": {"", "status", "summary"},
+    "tag": {"", "-l", "-n", "--list", "--contains", "--points-at", "--sort", "--merged", "-v", "--verify"},
     "worktree": {"list"},
 }  # fmt: skip
+# The verb leaves .git alone unless it has one of these options.
+_WRITES_ONLY_WITH = {
+    "apply": {"--index", "--cached", "--3way", "-3"},
+    "fsck": {"--lost-found"},
+    "hash-object": {"-w"},
+}
 _TREE_WIDE = {"checkout", "clean", "pull", "rebase", "reset", "restore", "stash", "switch"}
 
 _BRANCH_SETTINGS = re.compile(r"-[fqv]*[mMcCu].*|--(move|copy|set-upstream-to|unset-upstream)(=.*)?")
@@ -54,7 +70,9 @@ def _git_use(words: list[str]) -> GitUse | None:
         return GitUse.SETTINGS
     if verb in _LEAVES_GIT_ALONE or first in _LISTS_WITH.get(verb, ()) or first == "--help":
         return None
-    if verb == "apply" and {"--index", "--cached", "--3way", "-3"}.isdisjoint(arguments):
+    if verb in _WRITES_ONLY_WITH and _WRITES_ONLY_WITH[verb].isdisjoint(arguments):
+        return None
+    if verb == "symbolic-ref" and len(set(arguments) - {"--short", "--quiet", "-q"}) == 1:
         return None
     return GitUse.REMOTE if verb in ("fetch", "pull", "push") else GitUse.WRITES
 

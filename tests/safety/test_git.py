@@ -160,3 +160,18 @@ async def test_git_commands_that_cannot_work_inside_ask_once_to_run_outside(home
         ("run a command outside the sandbox", ())
     }
     assert results == ["(no output)"] * 4 and home.git("config", "branch.new.remote") == "origin\n"
+
+
+@under("bubblewrap")
+async def test_git_commands_that_only_read_do_not_ask(home, kind):
+    lines = [
+        "fsck",
+        "notes list",
+        "bisect log",
+        "sparse-checkout list",
+        "symbolic-ref -q HEAD",
+        "hash-object f",
+    ]
+    calls = [sh(f"git {line}") for line in [*lines, "fsck --lost-found", "symbolic-ref HEAD refs/heads/x"]]
+    results = await home.results(*calls, mode="edit")
+    assert ["needs approval" in result for result in results] == [False] * len(lines) + [True, True]
