@@ -52,7 +52,7 @@ async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool)
         raise ToolError(f"denied: {who} only plain read-only commands here, such as ls, rg, cat and git log.")
     if verdict.asks or review.ask_rule:
         title, offers = _title(rights, review, facts, verdict.place), _offers(review, verdict)
-        await gate.ask(call, title, command, "bash", offers, review.ask_rule)
+        await gate.ask(call, title, command, "bash", offers, review.ask_rule, review.unchecked)
         if rights.posture.shell != "full" and not facts.read_only_agent and not facts.known_reader:
             raise ToolError("denied: the mode has changed to plan.")
         # Much may have changed while the user thought.

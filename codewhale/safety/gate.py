@@ -76,10 +76,16 @@ class Gate:
         syntax: Literal["diff", "bash", "text"] = "text",
         offers: Iterable[Offer] = (),
         ask_rule: str | None = None,
+        unchecked: bool = False,
     ) -> None:
-        """Under an ask rule nothing lasting is offered, since that rule would win over it."""
+        """Under an ask rule nothing lasting is offered, since that rule would win over it.
+
+        `unchecked` says that the rule applies only because the action could not be checked against it.
+        """
         offers = () if ask_rule else tuple(offers)
         if ask_rule:
+            reason = "it cannot be checked against" if unchecked else "because of"
+            title = f"{title} ({reason} the ask rule {ask_rule})"
             remedy = f"The rule {ask_rule} in permissions.ask always asks."
         elif offers:
             setting = "permissions.allow" if offers[0].kind == "allow" else "sandbox.allow_hosts"

@@ -136,3 +136,14 @@ async def test_a_heredoc_that_runs_something_matches_no_rule(home):
     assert [asks(result) for result in await home.results(*map(sh, commands), mode="ask")] == [True] * len(
         commands
     )
+
+
+async def test_a_request_names_the_ask_rule_that_caused_it(home):
+    home.settings('[permissions]\nask = ["shell(git push *)", "edit(notes)"]')
+    calls = sh("git push"), sh("$PROGRAM -V"), write("notes")
+    asked, _ = await attended(home, *calls, answers=["deny"] * 3, mode="full")
+    assert [approval.title for approval in asked] == [
+        "run a command (because of the ask rule shell(git push *))",
+        "run a command (it cannot be checked against the ask rule shell(git push *))",
+        "write notes (because of the ask rule edit(notes))",
+    ]
