@@ -294,3 +294,15 @@ async def test_a_sandbox_program_that_a_command_left_on_the_path_is_not_run(home
     monkeypatch.setenv("PATH", str(home.repo / ".venv/bin"), prepend=":")
     await home.results(sh("touch f"), ("grep", {"pattern": "x"}), mode="edit")
     assert home.has("f") and not home.has("../escaped")
+
+
+@both
+@pytest.mark.parametrize(
+    ("folder", "runs"), [(".pyenv/versions", True), (".local/share/uv/python", True), ("private", False)]
+)
+async def test_plan_mode_runs_a_venvs_interpreter_from_the_usual_folders_only(home, kind, folder, runs):
+    interpreter = home.put(f"../home/{folder}/3.12/bin/python", "#!/bin/sh\necho interpreted").resolve()
+    interpreter.chmod(0o755)
+    home.put(".venv/pyvenv.cfg", f"home = {interpreter.parent}")
+    (home.repo / ".venv/python").symlink_to(interpreter)
+    assert (await home.results(sh(".venv/python"), mode="plan") == ["interpreted"]) == runs

@@ -15,10 +15,19 @@ _SYSTEM = (
 # The programs in these folders of the home folder are links or stubs, and need these other folders.
 _INSTALLED_BEHIND = {
     ".cargo/bin": (".rustup",),
-    ".local/bin": (
-        ".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/uv/python", ".local/share/uv/tools",
-    ),
+    ".local/bin": (".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/uv/tools"),
 }  # fmt: skip
+# A venv's interpreter is a link into one of these, which need not be on PATH. The link itself is never followed
+# to find more, since whoever wrote the workspace chose where it leads.
+_INTERPRETERS = (
+    ".pyenv/versions", ".local/share/uv/python", ".local/share/mise/installs", ".local/share/pdm/python",
+    ".asdf/installs", ".rye/py",
+)  # fmt: skip
+_INTERPRETERS_BY_VARIABLE = {
+    "PYENV_ROOT": "versions",
+    "UV_PYTHON_INSTALL_DIR": "",
+    "XDG_DATA_HOME": "uv/python",
+}
 _CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".oci", ".netrc", ".git-credentials", ".pgpass",
     ".my.cnf", ".pypirc", ".vault-token", ".password-store", ".terraform.d/credentials.tfrc.json",
@@ -57,9 +66,13 @@ def system_and_toolchains() -> tuple[str, ...]:
 
 @lru_cache(1)
 def _system_and_toolchains(search_path: str, home: Path) -> tuple[str, ...]:
-    found = list(_SYSTEM)
+    found = [*_SYSTEM, *(str(home / name) for name in _INTERPRETERS)]
     # The folder above a `bin` holds its libraries, unless it is one that holds everything else as well.
     too_wide = {home, home / ".local", *home.parents, Path("/tmp")}
+    for variable, below in _INTERPRETERS_BY_VARIABLE.items():
+        folder = Path(os.environ.get(variable, ""), below)
+        if folder.is_absolute() and folder not in too_wide:
+            found.append(str(folder))
     for folder in map(Path, search_path.split(os.pathsep)):
         if not folder.is_absolute() or folder in too_wide:
             continue
