@@ -13,6 +13,7 @@ from codewhale.safety.guarded import guarded_paths, links_on_the_way
 from codewhale.safety.rights import Rights, is_under
 from codewhale.safety.rules import READERS, WRITERS
 from codewhale.safety.sandbox import places
+from codewhale.safety.sandbox.bound_sockets import bound_sockets
 from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED
 from codewhale.safety.sandbox.confinement import Access, Confinement, Layout
 
@@ -124,10 +125,10 @@ def _close_forbidden(layout: Layout, rights: Rights, ruled: RuledPaths) -> None:
     if rights.policy.sandbox.kind != "bubblewrap":
         return
     # A read-only mount does not close a socket, and the program behind one acts with all the user's rights.
-    sockets = places.bound_sockets()
+    sockets = bound_sockets(is_closed=lambda path: layout.at(path) == Access.CLOSED)
     if rights.policy.sandbox.settings.network:  # then the agent's own jobs' sockets are listed too
         sockets = {name for name in sockets if layout.at(name) != Access.WRITE}
     opened = [*rights.configured("readable"), *rights.configured("writable")]
-    for name in {*sockets, *places.named_sockets()}:
-        if layout.at(real := os.path.realpath(name)) != Access.CLOSED and Path(real) not in opened:
+    for real in {*sockets, *map(os.path.realpath, places.named_sockets())}:
+        if layout.at(real) != Access.CLOSED and Path(real) not in opened:
             layout.limit(real, Access.CLOSED)

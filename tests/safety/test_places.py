@@ -306,3 +306,20 @@ async def test_plan_mode_runs_a_venvs_interpreter_from_the_usual_folders_only(ho
     home.put(".venv/pyvenv.cfg", f"home = {interpreter.parent}")
     (home.repo / ".venv/python").symlink_to(interpreter)
     assert (await home.results(sh(".venv/python"), mode="plan") == ["interpreted"]) == runs
+
+
+@under("bubblewrap")
+@pytest.mark.parametrize("how", ["relative", "renamed"])
+async def test_a_socket_is_closed_although_it_was_bound_by_another_name(
+    home, kind, tmp_path, monkeypatch, how
+):
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as server:
+        if how == "relative":
+            server.bind("final")
+        else:
+            server.bind(str(tmp_path / "draft"))
+            os.rename("draft", "final")
+        server.listen()
+        (result,) = await home.results(connect(str(tmp_path / "final")), mode="edit")
+    assert "exit code 1" in result

@@ -104,10 +104,3 @@ def named_sockets() -> Iterator[str]:
         for name in re.findall(r"/[^,;]+", os.environ.get(variable, "")):
             if Path(name).is_socket():
                 yield name
-
-
-def bound_sockets() -> set[str]:
-    """Every socket file that a program on the user's own network has bound, wherever it lies."""
-    with suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as table:
-        return set(re.findall(r"^(?:\S+ +){7}(/.*)$", table.read(), re.MULTILINE))
-    return set()
