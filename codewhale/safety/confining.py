@@ -89,7 +89,9 @@ def for_writer(rights: Rights, ruled: RuledPaths, writes_git: bool) -> Confineme
     for path in (*rights.others_claims(), *ruled.unwritable):
         layout.limit(path, Access.READ)
     _close_forbidden(layout, rights, ruled)
-    return Confinement(layout, rights.workspace, rights.root, watched=list(dict.fromkeys(watched)))
+    return Confinement(
+        layout, rights.workspace, rights.root, writes_git=writes_git, watched=list(dict.fromkeys(watched))
+    )
 
 
 def landlock_suffices(rights: Rights) -> bool:

@@ -14,8 +14,13 @@ class AgentCommand:
     is_job: bool = False  # the agent has been told that it runs on in the background
     read_up_to: int = 0
 
+    def leave_foreground(self) -> None:
+        if self.enclosure:
+            self.enclosure.leave_foreground()
+
     def become_job(self) -> None:
         self.is_job = True
+        self.leave_foreground()
         if self.enclosure:
             self.enclosure.forward_ports(self.command.pid, self.id)
 

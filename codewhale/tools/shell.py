@@ -55,6 +55,7 @@ class Shell(AgentBoundTool[ShellArguments]):
                 None, [explain_failure(text, cleared.confinement, self.rights.policy.sandbox.kind)]
             )
         if command.alive:
+            started.leave_foreground()
             self.context.jobs[started.id] = started
             if _ENDS_IN_BACKGROUND.search(command.line):
                 started.become_job()

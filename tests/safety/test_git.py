@@ -1,10 +1,12 @@
 """Git in `edit` mode: a commit works, and nothing sets up a program that would run outside the sandbox."""
 
+import re
 import shlex
 
 import pytest
 
 from tests.support.calls import control, sh, spawn, write
+from tests.support.home import until
 from tests.support.sandboxes import attended, both, under
 
 
@@ -175,3 +177,36 @@ async def test_git_commands_that_only_read_do_not_ask(home, kind):
     calls = [sh(f"git {line}") for line in [*lines, "fsck --lost-found", "symbolic-ref HEAD refs/heads/x"]]
     results = await home.results(*calls, mode="edit")
     assert ["needs approval" in result for result in results] == [False] * len(lines) + [True, True]
+
+
+def stop_job(asked):
+    return [("job", {"action": "stop", "job_id": re.search(r"job (\w+)", asked.results[0])[1]})]
+
+
+@under("landlock")
+@pytest.mark.parametrize("job", [sh("sleep 600", background=True), sh("sleep 600 &")])
+async def test_what_the_user_sets_while_a_job_runs_stays_and_is_told_once(home, model, kind, job):
+    def user_sets_config(_):
+        home.git("config", "user.email", "me@work.example")
+        script(home, ".git/hooks/pre-commit", "true")
+        return [sh("git config user.name Planted")]
+
+    model.plan("root", [job], user_sets_config, stop_job)
+    await home.work(mode="edit")
+    assert "me@work.example" in home.text(".git/config") and "Planted" not in home.text(".git/config")
+    undone, left = home.notices
+    assert "was undone" in undone and "pre-commit" in left and "may have been the job" in left
+    assert home.has(".git/hooks/pre-commit")
+
+
+@under("bubblewrap")
+async def test_a_job_that_may_write_git_still_has_its_settings_set_aside(home, model, kind):
+    def stop_once_planted(asked):
+        until(lambda: home.has("planted"))
+        return stop_job(asked)
+
+    home.settings('[permissions]\nallow = ["shell"]')
+    job = sh("git add f; touch .git/config.worktree planted; sleep 600", background=True)
+    model.plan("root", [job], stop_once_planted)
+    await home.work(mode="edit")
+    assert not home.has(".git/config.worktree") and "was undone" in home.notices[0]

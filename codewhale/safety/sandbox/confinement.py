@@ -102,5 +102,6 @@ class Confinement:
     folder: Path  # where the command starts
     checkout: Path  # commands in one checkout share a loopback
     read_only: bool = False  # it has no network, and shares no cache with commands that write
+    writes_git: bool = False
     # What the kernel cannot keep from changing, and `Watch` therefore puts back: links, and git folders' settings.
     watched: list[Path] = field(default_factory=list)

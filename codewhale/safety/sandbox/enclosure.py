@@ -12,7 +12,7 @@ from codewhale.safety.sandbox.places import SOCKET_VARIABLES
 from codewhale.safety.sandbox.ports import PortForwarder
 from codewhale.safety.sandbox.relay import Listener, Stream
 from codewhale.safety.sandbox.sandbox import Loopback, Sandbox
-from codewhale.safety.sandbox.watch import SET_ASIDE
+from codewhale.safety.sandbox.watch import SET_ASIDE, Record, changed_since
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "npm_config_proxy", "npm_config_https_proxy")
 _OWN_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0"
@@ -38,6 +38,7 @@ class Enclosure:
         self._has_open_network = sandbox.settings.network and not confinement.read_only
         self._forwarder: PortForwarder | None = None
         self._closed = False
+        self._record_at_leaving: Record | None = None  # set once guarded paths are no longer put back
         self._variables = {"TMPDIR": self._open_tmp(), **self._open_caches()}
         self._proxy = self._start_proxy()
         if loopback:
@@ -91,8 +92,18 @@ class Enclosure:
         await self._forwarder.update()
         return self._forwarder.ports
 
+    def leave_foreground(self) -> None:
+        """A job can run for hours, in which a change to git's settings is more likely to be the user's own."""
+        if self._closed or self._record_at_leaving is not None:
+            return
+        # Only Landlock lets every command write to .git. Elsewhere few jobs may, and those stay watched.
+        if self._sandbox.kind == "landlock" or not self._confinement.writes_git:
+            self._record_at_leaving = self._sandbox.watch.end(self._confinement.watched)
+
     def restore_guarded(self) -> None:
-        if self._closed or not (changed := self._sandbox.watch.restore(self._confinement.watched)):
+        if self._closed or self._record_at_leaving is not None:
+            return
+        if not (changed := self._sandbox.watch.restore(self._confinement.watched)):
             return
         said = (
             f"A sandboxed command may not change {', '.join(map(str, changed))}, so that was undone. "
@@ -106,7 +117,13 @@ class Enclosure:
             return
         self.restore_guarded()
         self._closed = True
-        self._sandbox.watch.end(self._confinement.watched)
+        if self._record_at_leaving is None:
+            self._sandbox.watch.end(self._confinement.watched)
+        elif changed := changed_since(self._record_at_leaving):
+            self._sandbox.tell(
+                f"{', '.join(map(str, changed))} changed while a background job ran, and was left as it is. "
+                "If that was not you, it may have been the job, so look at it."
+            )
         if self._proxy:
             self._proxy.close()
         if self._forwarder:

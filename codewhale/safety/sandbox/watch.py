@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,11 +28,15 @@ class _State(NamedTuple):
     content: bytes  # of a file, or the target of a link
 
 
+# For each watched path, the state of every file that it stands for.
+Record = dict[Path, dict[Path, _State]]
+
+
 class Watch:
     """Commands that overlap share one record, or the later one would take the earlier one's change for the truth."""
 
     def __init__(self) -> None:
-        self._before: dict[Path, dict[Path, _State]] = {}
+        self._before: Record = {}
         self._commands: Counter[Path] = Counter()
 
     def begin(self, watched: Iterable[Path]) -> None:
@@ -42,20 +46,32 @@ class Watch:
                 self._before[path] = _states(path)
             self._commands[path] += 1
 
-    def end(self, watched: Iterable[Path]) -> None:
+    def end(self, watched: list[Path]) -> Record:
+        """Gives the record that they were held to."""
         self._commands.subtract(watched)
+        return {path: self._before[path] for path in watched}
 
     def restore(self, watched: Iterable[Path]) -> list[Path]:
         """The paths that had been changed."""
         changed = []
         for path in watched:
-            before, now = self._before[path], _states(path)
-            for name in sorted(before.keys() | now.keys()):
-                if _differs(name, before.get(name), _state(name)) and name.parent.is_dir():
-                    with suppress(OSError):
-                        _put_back(name, before.get(name))
-                    changed.append(name)
+            before = self._before[path]
+            for name in _changed_files(path, before):
+                with suppress(OSError):
+                    _put_back(name, before.get(name))
+                changed.append(name)
         return changed
+
+
+def changed_since(record: Record) -> list[Path]:
+    return [name for path, before in record.items() for name in _changed_files(path, before)]
+
+
+def _changed_files(path: Path, before: dict[Path, _State]) -> Iterator[Path]:
+    """Each is looked at only when its turn comes, since putting back a folder changes what lies in it."""
+    for name in sorted(before.keys() | _states(path).keys()):
+        if _differs(name, before.get(name), _state(name)) and name.parent.is_dir():
+            yield name
 
 
 def _states(path: Path) -> dict[Path, _State]:
