@@ -57,7 +57,10 @@ async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool)
             raise ToolError("denied: the mode has changed to plan.")
         # Much may have changed while the user thought.
         review = await anyio.to_thread.run_sync(review_command, rights, parsed, possible)
-    return Cleared(line, _confinement(rights, review, verdict.place))
+    confinement = _confinement(rights, review, verdict.place)
+    if confinement and confinement.writes_git:
+        await anyio.to_thread.run_sync(confining.keep_masks_from_git, rights, review.ruled, confinement)
+    return Cleared(line, confinement)
 
 
 def _check_deny_rules(rights: Rights, possible: Parsed) -> None:

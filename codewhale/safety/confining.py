@@ -9,6 +9,7 @@ from pathlib import Path
 from codewhale.config import paths
 from codewhale.safety import git_folders
 from codewhale.safety.denied_paths import covered_paths
+from codewhale.safety.git_stand_ins import mount_stand_ins
 from codewhale.safety.guarded import guarded_paths, links_on_the_way
 from codewhale.safety.rights import Rights, is_under
 from codewhale.safety.rules import READERS, WRITERS
@@ -92,6 +93,13 @@ def for_writer(rights: Rights, ruled: RuledPaths, writes_git: bool) -> Confineme
     return Confinement(
         layout, rights.workspace, rights.root, writes_git=writes_git, watched=list(dict.fromkeys(watched))
     )
+
+
+def keep_masks_from_git(rights: Rights, ruled: RuledPaths, confinement: Confinement) -> None:
+    """For a command that may write to .git. Only bubblewrap hides a path in a way that git takes for a change."""
+    if rights.policy.sandbox.kind == "bubblewrap":
+        closed = [*ruled.unreadable, *map(Path, places.credentials()), paths.keys_file()]
+        mount_stand_ins(confinement, rights.policy.sandbox, closed)
 
 
 def landlock_suffices(rights: Rights) -> bool:

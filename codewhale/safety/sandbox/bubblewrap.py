@@ -17,7 +17,7 @@ def command_line(program: str, confinement: Confinement, new_network: bool) -> l
         if access == Access.WRITE:
             options += ["--bind", layout.stand_ins.get(path, path), path]
         elif access == Access.READ:
-            options += ["--ro-bind", path, path]
+            options += ["--ro-bind", layout.stand_ins.get(path, path), path]
         elif path == "/":
             emptied.append(path)  # bubblewrap starts from an empty root
         elif os.path.isdir(path):

@@ -25,9 +25,8 @@ class Layout:
     def __init__(self, everywhere: Access) -> None:
         self.entries: dict[str, Access] = {"/": everywhere}
         self.links: dict[str, str] = {}  # from a name that was opened through a link to its real path
-        self.stand_ins: dict[
-            str, str
-        ] = {}  # from a folder, such as /tmp, to one of ours that is mounted there
+        # From a path, such as /tmp, to one of ours that is mounted there.
+        self.stand_ins: dict[str, str] = {}
 
     def at(self, path: str | Path) -> Access:
         return self.entries[self._nearest(str(path))]
@@ -62,6 +61,12 @@ class Layout:
         for name in set(self.below(folder)) - dict(self.changes()).keys():
             del self.entries[name]
         self.entries[folder], self.stand_ins[folder] = Access.WRITE, ours
+
+    def show_instead(self, path: str, ours: str) -> None:
+        """Let commands read a file or folder of ours in place of this one and all that it holds."""
+        for name in self.below(path):
+            del self.entries[name]
+        self.entries[path], self.stand_ins[path] = Access.READ, ours
 
     def below(self, folder: str) -> list[str]:
         prefix = os.path.join(folder, "")
@@ -103,5 +108,6 @@ class Confinement:
     checkout: Path  # commands in one checkout share a loopback
     read_only: bool = False  # it has no network, and shares no cache with commands that write
     writes_git: bool = False
+    scratch: Path | None = None  # holds this command's stand-ins, and is removed when it ends
     # What the kernel cannot keep from changing, and `Watch` therefore puts back: links, and git folders' settings.
     watched: list[Path] = field(default_factory=list)

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from codewhale.config.paths import remove_tree
 from codewhale.safety.hosts import HostList
 from codewhale.safety.sandbox import bubblewrap, caches
 from codewhale.safety.sandbox.confinement import Access, Confinement
@@ -124,6 +125,8 @@ class Enclosure:
                 f"{', '.join(map(str, changed))} changed while a background job ran, and was left as it is. "
                 "If that was not you, it may have been the job, so look at it."
             )
+        if self._confinement.scratch:
+            remove_tree(self._confinement.scratch)
         if self._proxy:
             self._proxy.close()
         if self._forwarder:
