@@ -39,7 +39,7 @@ async def test_a_child_writes_only_in_its_claim(home, model, kind):
 
 @both
 async def test_a_reader_cannot_write_even_when_misjudged(home, kind, monkeypatch):
-    monkeypatch.setattr("codewhale.safety.command_gate.is_read_only", lambda _: True)
+    monkeypatch.setattr("codewhale.safety.command_review.is_read_only", lambda _: True)
     (result,) = await home.results(sh("touch f"), mode="plan")
     assert "exit code 1" in result and not home.has("f")
 
