@@ -1,7 +1,7 @@
 """Checking a command: gather the facts, let `decide` choose, ask if it says so, and build the confinement."""
 
 import glob
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 
@@ -31,6 +31,7 @@ from codewhale.safety.sandbox.confinement import Confinement
 class Cleared:
     line: str  # what is to run
     confinement: Confinement | None
+    parts: list[list[str]] = field(default_factory=list)  # the words of all that it might run
 
 
 async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool) -> Cleared:
@@ -60,7 +61,7 @@ async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool)
     confinement = _confinement(rights, review, verdict.place)
     if confinement and confinement.writes_git:
         await anyio.to_thread.run_sync(confining.keep_masks_from_git, rights, review.ruled, confinement)
-    return Cleared(line, confinement)
+    return Cleared(line, confinement, possible.parts)
 
 
 def _check_deny_rules(rights: Rights, possible: Parsed) -> None:

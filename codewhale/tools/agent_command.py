@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from codewhale.safety.command_gate import Cleared
 from codewhale.safety.sandbox.enclosure import Enclosure
 from codewhale.workspace.processes import Command
 
@@ -11,6 +12,7 @@ class AgentCommand:
     id: str
     command: Command
     enclosure: Enclosure | None
+    cleared: Cleared
     is_job: bool = False  # the agent has been told that it runs on in the background
     read_up_to: int = 0
 

@@ -12,7 +12,7 @@ from codewhale.core.messages import ToolResult
 from codewhale.core.text import clip, one_line
 from codewhale.runner.tool import INTERRUPTED, Arguments, Call
 from codewhale.safety.command_gate import Cleared, check_command
-from codewhale.safety.describing import explain_failure
+from codewhale.safety.command_notes import notes_on
 from codewhale.safety.host_gate import HostGate
 from codewhale.safety.sandbox.enclosure import Enclosure
 from codewhale.tools.agent_command import AgentCommand
@@ -50,10 +50,8 @@ class Shell(AgentBoundTool[ShellArguments]):
         command.on_output = lambda text: call.emit(ToolOutput(call.mark.call_id, text))
         code = await run_to_end(command, min(arguments.timeout, MAX_TIMEOUT), hosts.seconds_waited)
         text, notes = bounded(command.output, call.limit - _ROOM_FOR_NOTES), started.take_notes()
-        if code and cleared.confinement and not notes:
-            notes += filter(
-                None, [explain_failure(text, cleared.confinement, self.rights.policy.sandbox.kind)]
-            )
+        has_jobs = any(job.is_job for job in self.bench.jobs.values())
+        notes += notes_on(self.rights, cleared, text, code, has_jobs, explained=bool(notes))
         if command.alive:
             started.leave_foreground()
             self.context.jobs[started.id] = started
@@ -103,7 +101,7 @@ class Shell(AgentBoundTool[ShellArguments]):
             clean_up()
             raise
         command.on_gone = clean_up
-        return AgentCommand(key[:6], command, enclosure)
+        return AgentCommand(key[:6], command, enclosure, cleared)
 
 
 class JobArguments(Arguments):
@@ -136,7 +134,10 @@ class Job(AgentBoundTool[JobArguments]):
                 await job.command.wait_for_group()
         state, output = await job.describe_state(), job.command.output
         text, job.read_up_to = bounded(output, call.limit - _ROOM_FOR_NOTES, job.read_up_to), output.total
-        return call.result(_with_notes(text or "(no new output)", [*job.take_notes(), state]))
+        notes, code = job.take_notes(), job.command.exit_code
+        if arguments.action == "read" and text and not job.command.alive:
+            notes += notes_on(self.rights, job.cleared, text, code, has_jobs=True, explained=bool(notes))
+        return call.result(_with_notes(text or "(no new output)", [*notes, state]))
 
 
 def _with_notes(text: str, notes: list[str]) -> str:
