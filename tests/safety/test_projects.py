@@ -95,6 +95,7 @@ async def test_only_the_new_host_and_the_commit_ask(home, model, kind, registry,
     home.commit()
     commit = "git add -A && git commit -m \"$(cat <<'EOF'\nMend the sum\n\nIt subtracted.\nEOF\n)\""
     model.plan("root", [spawn("fixer")], "Started.", [sh(run_tests)], [sh(commit)])
+    # The size has to change, or Python keeps its bytecode of a file that is edited within the same second.
     mend = [edit(source, "a - b", "(a + b)"), sh(run_tests)]
     model.plan("fixer", [sh(install)], [sh(run_tests)], lambda asked: mend if "go on" in asked.told else HANG)
 
