@@ -5,25 +5,21 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 import anyio
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
 
 from codewhale.core.errors import ProviderError
-from codewhale.core.messages import AssistantMessage, Json
+from codewhale.core.messages import AssistantMessage, Json, Origin
 from codewhale.providers.anthropic import AnthropicWire
 from codewhale.providers.chat import ChatWire
-from codewhale.providers.errors import classify, stated_window
-from codewhale.providers.model import Limits, Model, OnDelta, Request
+from codewhale.providers.destination import Destination
+from codewhale.providers.errors import classify
+from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.responses import ResponsesWire
 from codewhale.providers.wire import Reader, StreamFailure, Wire
-
-if TYPE_CHECKING:
-    from codewhale.providers.endpoint import Endpoint, HttpModel
 
 MAX_STREAM_BYTES = 128 << 20
 MAX_EVENT_BYTES = 16 << 20
@@ -46,45 +42,47 @@ def tls_context(secure: bool) -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def open_client(endpoint: "Endpoint") -> httpx.AsyncClient:
+def open_client(destination: Destination) -> httpx.AsyncClient:
     try:
         return httpx.AsyncClient(
-            headers=endpoint.headers,
-            timeout=httpx.Timeout(endpoint.idle_timeout, connect=min(20, endpoint.idle_timeout)),
-            verify=tls_context(endpoint.preset.base_url.lower().startswith("https")),
+            headers=destination.headers,
+            timeout=httpx.Timeout(destination.idle_timeout, connect=min(20, destination.idle_timeout)),
+            verify=tls_context(destination.preset.base_url.lower().startswith("https")),
             limits=httpx.Limits(keepalive_expiry=60),
         )
     except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
         raise ProviderError(f"Check the proxy and certificate variables: {error}") from error
 
 
-async def list_models(endpoint: "Endpoint") -> dict[str, Json]:
-    path = "/v1/models?limit=1000" if endpoint.preset.wire == "anthropic" else "/models"
-    with _translated(endpoint), anyio.fail_after(LISTING_SECONDS):
+async def list_models(destination: Destination) -> dict[str, Json]:
+    path = "/v1/models?limit=1000" if destination.preset.wire == "anthropic" else "/models"
+    with _as_provider_error(destination), anyio.fail_after(LISTING_SECONDS):
         async with (
-            open_client(endpoint) as client,
-            client.stream("GET", endpoint.preset.base_url + path) as response,
+            open_client(destination) as client,
+            client.stream("GET", destination.preset.base_url + path) as response,
         ):
-            await _raise_for_status(endpoint, response)
+            await _raise_for_status(destination, response)
             listing = json.loads(await first_bytes(response, MAX_EVENT_BYTES))
             return {entry["id"].removeprefix("models/"): entry for entry in listing["data"] or []}
 
 
-async def _raise_for_status(endpoint: "Endpoint", response: httpx.Response) -> None:
+async def _raise_for_status(destination: Destination, response: httpx.Response) -> None:
     if response.status_code != 200:
         body = (await first_bytes(response, MAX_ERROR_BYTES)).decode(errors="replace")
-        raise classify(endpoint.name, response.status_code, endpoint.keys.redact(body), response.headers)
+        raise classify(
+            destination.name, response.status_code, destination.keys.redact(body), response.headers
+        )
 
 
 @contextmanager
-def _translated(endpoint: "Endpoint") -> Iterator[None]:
+def _as_provider_error(destination: Destination) -> Iterator[None]:
     """Turn whatever can go wrong on the way into a `ProviderError`."""
-    where = f"{endpoint.name} at {httpx.URL(endpoint.preset.base_url).copy_with(userinfo=b'')}"
+    where = f"{destination.name} at {httpx.URL(destination.preset.base_url).copy_with(userinfo=b'')}"
     try:
         yield
     except StreamFailure as failure:
         body = failure.args[0] if isinstance(failure.args[0], str) else json.dumps(failure.args[0])
-        raise classify(endpoint.name, None, endpoint.keys.redact(body), {}) from None
+        raise classify(destination.name, None, destination.keys.redact(body), {}) from None
     except (httpx.TimeoutException, TimeoutError) as error:
         raise ProviderError(f"{where} went silent.", "transient") from error
     except httpx.ConnectError as error:
@@ -98,36 +96,23 @@ def _translated(endpoint: "Endpoint") -> Iterator[None]:
         raise ProviderError(f"{where} sent something unreadable: {error!r:.200}", "transient") from error
 
 
-class Connection(Model):
-    def __init__(self, model: "HttpModel", client: httpx.AsyncClient) -> None:
-        self.name, self.backoff = model.name, model.backoff
-        self._model, self._endpoint, self._client = model, model.endpoint, client
-        self._wire = _WIRES[model.origin.wire](model.origin, model.endpoint.preset)
+class Connection:
+    """One agent's requests to one model. It keeps the HTTP connection and the encoded history between them."""
+
+    def __init__(self, destination: Destination, origin: Origin, client: httpx.AsyncClient) -> None:
+        self._destination, self._origin, self._client = destination, origin, client
+        self._wire = _WIRES[origin.wire](origin, destination.preset)
         self._kept_alive = False
 
-    async def limits(self) -> Limits:
-        return await self._model.limits()
-
-    async def complete(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
-        limits = await self.limits()
-        if request.effort in self._model.refused_efforts:
-            request = replace(request, effort=None)
-        body, reader = self._wire.body(request, limits), self._wire.reader(self._endpoint.preset, on_delta)
-        try:
-            with _translated(self._endpoint):
-                await self._stream(body, request.cache_key, reader)
-                reply = reader.reply(self._model.origin)
-        except ProviderError as error:
-            if error.kind == "effort" and request.effort:
-                self._model.refused_efforts.add(request.effort)
-                return await self.complete(request, on_delta)
-            if error.kind == "overflow":
-                limits.window = min(limits.window, stated_window(error) or limits.window)
-            raise
-        return reply.model_copy(update={"usage": await self._model.priced(reply.usage)})
+    async def send(self, request: Request, limits: Limits, on_delta: OnDelta) -> AssistantMessage:
+        body = self._wire.body(request, limits)
+        reader = self._wire.reader(self._destination.preset, on_delta)
+        with _as_provider_error(self._destination):
+            await self._stream(body, request.cache_key, reader)
+            return reader.reply(self._origin)
 
     async def _stream(self, body: bytes, cache_key: str | None, reader: Reader) -> None:
-        preset = self._endpoint.preset
+        preset = self._destination.preset
         headers = {preset.affinity_header: cache_key} if preset.affinity_header and cache_key else {}
         request = self._client.build_request(
             "POST", preset.base_url + self._wire.path, content=body, headers=headers
@@ -141,16 +126,17 @@ class Connection(Model):
             # The server had closed an idle connection, which is no reason to wait.
             response = await self._client.send(request, stream=True)
         try:
-            await _raise_for_status(self._endpoint, response)
+            await _raise_for_status(self._destination, response)
             await self._read(response, reader)
             self._kept_alive = True
         finally:
             with anyio.CancelScope(shield=True):
                 await response.aclose()
-            del response.stream  # a cycle through it would keep the request's body until the next collection
+            # A cycle through the stream would keep the request's body in memory until the next collection.
+            del response.stream
 
     async def _read(self, response: httpx.Response, reader: Reader) -> None:
-        stream, any_event = _BoundedStream(response, self._endpoint.name), False
+        stream, any_event = _BoundedStream(response, self._destination.name), False
         framed = httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
         try:
             with anyio.CancelScope() as lingering:
@@ -160,17 +146,16 @@ class Connection(Model):
                         _feed(reader, event)
                         # Usage or an error may still follow, but the server may never hang up.
                         if reader.closed:
-                            lingering.deadline = min(
-                                lingering.deadline, anyio.current_time() + LINGER_SECONDS
-                            )
+                            latest_end = anyio.current_time() + LINGER_SECONDS
+                            lingering.deadline = min(lingering.deadline, latest_end)
         except httpx.TransportError:
-            if not reader.closed:  # a whole reply is paid for, however its connection ends
+            if not reader.closed:  # A whole reply is paid for, so it is kept however its connection ends.
                 raise
         if not any_event and stream.start.lstrip().startswith((b"{", b"[", b"<")):
             raise StreamFailure(stream.start.decode(errors="replace"))
         if not reader.closed:
             raise ProviderError(
-                f"{self._endpoint.name} ended its stream before the reply was whole.", "transient"
+                f"{self._destination.name} ended its stream before the reply was whole.", "transient"
             )
 
 
@@ -188,7 +173,7 @@ def _feed(reader: Reader, event: ServerSentEvent) -> None:
 class _BoundedStream(httpx.AsyncByteStream):
     def __init__(self, response: httpx.Response, provider: str) -> None:
         self._response, self._provider = response, provider
-        self.start = bytearray()  # in case it is an error, and no stream
+        self.start = bytearray()  # The first bytes are kept, in case the body is an error and not a stream.
         self.since_event = 0
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

@@ -1,0 +1,15 @@
+"""What the transport needs to know about a provider. It imports no HTTP library, so it is cheap to load."""
+
+from dataclasses import dataclass, field
+
+from codewhale.config.keys import Keys
+from codewhale.providers.presets import Preset
+
+
+@dataclass(frozen=True)
+class Destination:
+    name: str  # the provider's, for messages
+    preset: Preset
+    headers: dict[str, str] = field(repr=False)  # They hold the key, which no traceback may show.
+    idle_timeout: float
+    keys: Keys  # An error's body may quote a key, so it is redacted with these.
