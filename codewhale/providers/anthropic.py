@@ -103,10 +103,10 @@ class AnthropicWire(Wire):
                 general = {"none": {"type": "none"}, "required": {"type": "any"}}
                 body["tool_choice"] = general.get(choice, {"type": "tool", "name": choice})
         if request.effort not in (None, "none") and choice in ("auto", "none"):
-            body |= self._thinking(str(request.effort), limits, max_tokens)
+            body |= self._thinking_fields(str(request.effort), limits, max_tokens)
         return body
 
-    def _thinking(self, effort: str, limits: Limits, max_tokens: int) -> Json:
+    def _thinking_fields(self, effort: str, limits: Limits, max_tokens: int) -> Json:
         adaptive = limits.adaptive_thinking
         if adaptive or (adaptive is None and not _BEFORE_ADAPTIVE.search(self.origin.model)):
             effort = "low" if effort == "minimal" else effort
@@ -125,14 +125,8 @@ class AnthropicWire(Wire):
                 source = {"type": "base64", "media_type": image.media_type, "data": image.data}
                 content = [{"type": "text", "text": content}, {"type": "image", "source": source}]
             call_id = exchange.call_ids[result.call_id]
-            blocks.append(
-                {
-                    "type": "tool_result",
-                    "tool_use_id": call_id,
-                    "content": content,
-                    "is_error": result.is_error,
-                }
-            )
+            block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+            blocks.append({**block, "is_error": result.is_error})
         blocks += [{"type": "text", "text": text} for text in exchange.texts]
         if not blocks:
             return items
@@ -149,7 +143,8 @@ class AnthropicWire(Wire):
                 call = {"id": call_ids[part.id], "name": legal_name(part), "input": part.parsed() or {}}
                 blocks.append({"type": "tool_use", **call})
             elif isinstance(part, Text):
-                blocks += [{"type": "text", "text": part.text}] if part.text.strip() else []
+                if part.text.strip():
+                    blocks.append({"type": "text", "text": part.text})
             elif state.get("signature"):
                 blocks.append({"type": "thinking", "thinking": part.text, **state})
             elif state.get("data"):

@@ -55,12 +55,11 @@ class ChatReader(Reader):
             raise StreamFailure(event)
         self._usage = latest(self._usage, event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         for choice in (event.get("choices") or [])[:1]:
-            self._delta(choice.get("delta") or {})
+            self._read_delta(choice.get("delta") or {})
             if finish := choice.get("finish_reason"):
                 if finish in ("error", "insufficient_system_resource"):
-                    raise StreamFailure(
-                        choice if choice.get("error") else {"message": f"stopped with {finish}"}
-                    )
+                    failure = choice if choice.get("error") else {"message": f"stopped with {finish}"}
+                    raise StreamFailure(failure)
                 self.closed = True
                 if finish in ("length", "model_length", "content_filter"):
                     self.stop = "refusal" if finish == "content_filter" else "length"
@@ -68,31 +67,31 @@ class ChatReader(Reader):
     def done_marker(self) -> None:
         self.closed = True
 
-    def _delta(self, delta: Json) -> None:
+    def _read_delta(self, delta: Json) -> None:
         for name in ("reasoning_content", "reasoning"):
             if delta.get(name):
-                self._think(delta[name], name)
+                self._add_reasoning(delta[name], name)
                 break
         content = delta.get("content") or []
         parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
         for part in parts:
             for thought in part.get("thinking") or []:
-                self._think(thought.get("text", ""), "content")
+                self._add_reasoning(thought.get("text", ""), "content")
             if text := part.get("text"):
                 self._text.append(text)
                 self.on_delta(TextDelta(text))
         self.refusal += delta.get("refusal") or ""
         for detail in delta.get("reasoning_details") or []:
-            self._detail(detail)
+            self._add_detail(detail)
         for fragment in delta.get("tool_calls") or []:
-            self._call(fragment)
+            self._add_call_fragment(fragment)
 
-    def _think(self, text: str, where: str) -> None:
+    def _add_reasoning(self, text: str, where: str) -> None:
         self._reasoning_field = where
         self._reasoning.append(text)
         self.on_delta(TextDelta(text, reasoning=True))
 
-    def _detail(self, fragment: Json) -> None:
+    def _add_detail(self, fragment: Json) -> None:
         """Readable details stream in pieces, and their signature comes last. Encrypted ones come whole."""
         same = (
             detail
@@ -109,17 +108,18 @@ class ChatReader(Reader):
             elif value or key not in fields:
                 fields[key] = value
 
-    def _call(self, fragment: Json) -> None:
+    def _add_call_fragment(self, fragment: Json) -> None:
         index, call_id, function = fragment.get("index"), fragment.get("id"), fragment.get("function") or {}
         name, arguments = function.get("name"), function.get("arguments") or ""
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
         last = self._calls[-1] if self._calls else None
         call = last if index is None else self._by_index.get(index)
         if call and call_id and call.id not in ("", call_id):
-            call = None if name else next((each for each in self._calls if each.id == call_id), None)
+            call = None if name else next((known for known in self._calls if known.id == call_id), None)
         elif call and call.name and name and not call_id:
             # With no id to go by, a name starts a new call, unless the server repeats it on every fragment.
-            call = None if index is None or (arguments.startswith("{") and call.is_whole()) else call
+            starts_anew = index is None or (arguments.startswith("{") and call.is_whole())
+            call = None if starts_anew else call
         if call is None:
             self._calls.append(call := _Call())
         if index is not None:
@@ -134,7 +134,8 @@ class ChatReader(Reader):
         if not reasoning and (tagged := _THINK_TAGS.match(text)):
             text, reasoning = text[tagged.end() :], tagged[1].strip()
         details = [
-            fields | {key: "".join(each) for key, each in texts.items()} for fields, texts in self._details
+            fields | {key: "".join(pieces) for key, pieces in texts.items()}
+            for fields, texts in self._details
         ]
         parts: list[Part] = []
         if reasoning or details:
@@ -188,10 +189,12 @@ class ChatWire(Wire):
         return body
 
     def opening(self, request: Request) -> list[Json]:
-        return self._marked([{"role": "system", "content": request.system}]) if request.system else []
+        return (
+            self._with_cache_marker([{"role": "system", "content": request.system}]) if request.system else []
+        )
 
     def encode(self, exchange: Exchange) -> list[Json]:
-        items = [self._assistant(exchange.reply, exchange.call_ids)] if exchange.reply else []
+        items = [self._encode_reply(exchange.reply, exchange.call_ids)] if exchange.reply else []
         for result in exchange.results:
             call_id = exchange.call_ids[result.call_id]
             items.append({"role": "tool", "tool_call_id": call_id, "content": self.content(result)})
@@ -201,16 +204,16 @@ class ChatWire(Wire):
             for image in map(self.image, exchange.results)
             if image
         ]
-        contents: list[Any] = (
-            [[{"type": "text", "text": "The images read above:"}, *images]] if images else []
-        )
+        contents: list[Any] = []
+        if images:
+            contents.append([{"type": "text", "text": "The images read above:"}, *images])
         contents += exchange.texts
         if contents and exchange.results and self.preset.needs_reply_after_results:
             items.append({"role": "assistant", "content": "Noted."})
         items += [{"role": "user", "content": content} for content in contents]
-        return self._marked(items) if exchange.recent else items
+        return self._with_cache_marker(items) if exchange.recent else items
 
-    def _marked(self, items: list[Json]) -> list[Json]:
+    def _with_cache_marker(self, items: list[Json]) -> list[Json]:
         if self.preset.marks_claude_cache and "claude" in self.origin.model:
             last = items[-1]
             if isinstance(last["content"], str):
@@ -218,11 +221,10 @@ class ChatWire(Wire):
             last["content"][-1] |= CACHE_MARKER
         return items
 
-    def _assistant(self, reply: AssistantMessage, call_ids: dict[str, str]) -> Json:
+    def _encode_reply(self, reply: AssistantMessage, call_ids: dict[str, str]) -> Json:
         same_model = reply.origin == self.origin
-        same_server = (
-            reply.origin and reply.origin.wire == "chat" and reply.origin.provider == self.origin.provider
-        )
+        origin = reply.origin
+        same_server = origin and origin.wire == "chat" and origin.provider == self.origin.provider
         if not (text := reply.text).strip():
             text = "" if call_ids else stand_in(reply)
         item: Json = {"role": "assistant", "content": text}
@@ -236,7 +238,9 @@ class ChatWire(Wire):
                     item["reasoning_content"] = part.text
                 elif part.state.get("field") == "content" and same_model:
                     thinking = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}
-                    item["content"] = [thinking, *([{"type": "text", "text": text}] if text else [])]
+                    item["content"] = [thinking]
+                    if text:
+                        item["content"].append({"type": "text", "text": text})
         calls: list[Json] = [
             {
                 "id": call_ids[call.id],

@@ -71,7 +71,8 @@ def stated_window(error: ProviderError) -> int | None:
 
 
 def _kind(status: int | None, text: str) -> ErrorKind:
-    # Groq checks the model's call itself, and another try usually mends it. First, as it quotes the model.
+    # Groq checks the model's call itself, and another try usually mends it. This test comes first because
+    # that error quotes the model, whose words could match any pattern below.
     if "tool_use_failed" in text:
         return "transient"
     if status == 402 or _QUOTA.search(text):

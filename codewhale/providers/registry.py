@@ -22,7 +22,7 @@ class Providers:
         self._models = dict(models or {})
         self._endpoints: dict[str, Endpoint] = {}
         self.names = list(dict.fromkeys([*settings.providers, *PRESETS]))
-        own = [each.api_key_env for each in settings.providers.values() if each.api_key_env]
+        own = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
         self.keys = Keys([*own, *(name for preset in PRESETS.values() for name in preset.key_envs)])
 
     def model(self, name: str) -> Model:
@@ -34,7 +34,7 @@ class Providers:
         return self._models[name]
 
     def endpoint(self, name: str) -> Endpoint:
-        name = self._spelled(name)
+        name = self._known_spelling(name)
         if name not in self.names:
             raise UsageError(
                 f"There is no provider {name!r}.{nearest(name, self.names)} Use one of "
@@ -54,14 +54,14 @@ class Providers:
 
     def key_env(self, name: str) -> str | None:
         """The variable that holds this provider's key, if one does."""
-        return next((each for each in self.preset(name).key_envs if self.keys.get(each)), None)
+        return next((variable for variable in self.preset(name).key_envs if self.keys.get(variable)), None)
 
     def usable(self) -> list[str]:
         """The providers that the user has set up, or has a key for."""
         return [name for name in self.names if name in self._settings.providers or self.key_env(name)]
 
     def preset(self, name: str) -> Preset:
-        name = self._spelled(name)
+        name = self._known_spelling(name)
         own = self._settings.providers.get(name, ProviderSettings())
         preset = PRESETS.get(name) or _preset_by_host(own.base_url)
         base_url = own.base_url or os.environ.get(preset.url_env or "") or preset.base_url
@@ -70,15 +70,17 @@ class Providers:
         except ValueError as error:
             raise UsageError(f"{preset.url_env}: {error}.") from error
         wire = own.wire or preset.wire
+        if wire == "anthropic":  # The paths of this wire begin with /v1 themselves.
+            base_url = base_url.removesuffix("/v1")
         return replace(
             preset,
-            base_url=base_url.removesuffix("/v1") if wire == "anthropic" else base_url,  # its paths have one
+            base_url=base_url,
             wire=wire,
             key_envs=(own.api_key_env,) if own.api_key_env else preset.key_envs,
             images=preset.images if own.images is None else own.images,
         )
 
-    def _spelled(self, name: str) -> str:
+    def _known_spelling(self, name: str) -> str:
         return next((known for known in self.names if known.lower() == name.strip().lower()), name)
 
 

@@ -49,9 +49,8 @@ class ResponsesReader(Reader):
 
     def parts(self) -> list[Part]:
         parts: list[Part] = []
-        for item in (
-            [self._items[index] for index in sorted(self._items)] or self._response.get("output") or []
-        ):
+        streamed = [self._items[index] for index in sorted(self._items)]
+        for item in streamed or self._response.get("output") or []:
             texts = [part.get("text") or "" for part in item.get("content") or item.get("summary") or []]
             match item.get("type"):
                 case "reasoning":
@@ -101,13 +100,12 @@ class ResponsesWire(Wire):
         if request.tools:
             body["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
             if (choice := self.tool_choice(request)) != "auto":
-                body["tool_choice"] = (
-                    choice if choice in ("none", "required") else {"type": "function", "name": choice}
-                )
+                named = {"type": "function", "name": choice}
+                body["tool_choice"] = choice if choice in ("none", "required") else named
         return _only(body, *body)
 
     def encode(self, exchange: Exchange) -> list[Json]:
-        items = self._assistant(exchange.reply, exchange.call_ids) if exchange.reply else []
+        items = self._encode_reply(exchange.reply, exchange.call_ids) if exchange.reply else []
         for result in exchange.results:
             output: str | list[Json] = self.content(result)
             if image := self.image(result):
@@ -115,16 +113,11 @@ class ResponsesWire(Wire):
                     {"type": "input_text", "text": output},
                     {"type": "input_image", "image_url": data_url(image)},
                 ]
-            items.append(
-                {
-                    "type": "function_call_output",
-                    "call_id": exchange.call_ids[result.call_id],
-                    "output": output,
-                }
-            )
+            call_id = exchange.call_ids[result.call_id]
+            items.append({"type": "function_call_output", "call_id": call_id, "output": output})
         return items + [{"role": "user", "content": text} for text in exchange.texts]
 
-    def _assistant(self, reply: AssistantMessage, call_ids: dict[str, str]) -> list[Json]:
+    def _encode_reply(self, reply: AssistantMessage, call_ids: dict[str, str]) -> list[Json]:
         items: list[Json] = []
         for part in reply.parts:
             state = (part.state or {}) if reply.origin == self.origin else {}
@@ -135,11 +128,14 @@ class ResponsesWire(Wire):
                 # Even a blank message stays if it is the item that followed some reasoning.
                 if part.text.strip() or (reply.tool_calls and items and items[-1]["type"] == "reasoning"):
                     items.append(_message(part.text) | state)
-            elif state.get("encrypted_content") or state.get("content"):  # a bare id cannot be looked up
+            elif state.get("encrypted_content") or state.get("content"):
+                # Reasoning that has only an id is left out, since the server stores nothing to look up.
                 items.append({"type": "reasoning", **state})
-        while items and items[-1]["type"] == "reasoning":  # refused without the item that followed it
+        # The provider refuses reasoning without the item that followed it.
+        while items and items[-1]["type"] == "reasoning":
             items.pop()
-        if not any(item["type"] == "reasoning" for item in items):  # an id would ask for its reasoning
+        # It also refuses an item that has an id, unless the reasoning before that item is sent too.
+        if not any(item["type"] == "reasoning" for item in items):
             items = [{key: value for key, value in item.items() if key != "id"} for item in items]
         return items or [_message(stand_in(reply))]
 

@@ -49,7 +49,7 @@ class Reader(ABC):
     def __init__(self, preset: Preset, on_delta: OnDelta) -> None:
         self.preset = preset
         self.on_delta = on_delta
-        self.closed = False  # the closing event has come
+        self.closed = False  # Whether the closing event has come.
         self.stop: StopReason = "end"
         self.refusal = ""
 
@@ -70,9 +70,8 @@ class Reader(ABC):
         for place, part in enumerate(parts):
             if isinstance(part, ToolCall):
                 blank = part.arguments.strip() in ("", "null")
-                cut_off = part.cut_off or (
-                    self.stop != "end" and place == len(parts) - 1 and not part.parsed()
-                )
+                stopped_here = self.stop != "end" and place == len(parts) - 1
+                cut_off = part.cut_off or (stopped_here and not part.parsed())
                 call_id = part.id if part.id and part.id not in seen else os.urandom(5).hex()[:9]
                 seen.add(call_id)
                 arguments = "{}" if blank else part.arguments
@@ -130,7 +129,7 @@ class Wire(ABC):
     def _history(self, messages: Sequence[Message]) -> tuple[bytearray, bytes]:
         """All but the last two exchanges are encoded once and kept, while the history only grows."""
         count, before, self._sent = self._encoded_count, self._sent, list(messages)
-        if self._sent[: len(before)] != before:  # cheap: lists compare their items by identity first
+        if self._sent[: len(before)] != before:  # This is cheap: lists compare their items by identity first.
             self._encoded, self._first_use, count = bytearray(), {}, 0
         replies = [at for at in range(count + 1, len(messages)) if messages[at].role == "assistant"]
         spans = list(zip([count, *replies], [*replies, len(messages)], strict=True))
