@@ -34,7 +34,7 @@ MAX_OUTPUT_RETRIES = 2
 @dataclass(frozen=True)
 class Response:
     output: Any  # the answer's text, or an instance of the agent's `output_type`
-    usage: Usage  # of every leg
+    usage: Usage  # of the whole run, including what it used before it was resumed
     messages: list[Message]  # from the prompt on
     run: AgentRun
 
@@ -55,21 +55,20 @@ class Agent:
         effort: str | None = None,
         parameters: Json | None = None,
     ) -> None:
-        self._model = (
-            Providers(load_config(Path.cwd()).settings).model(model) if isinstance(model, str) else model
-        )
+        if isinstance(model, str):
+            model = Providers(load_config(Path.cwd()).settings).model(model)
+        self._model = model
         by_name: dict[str, Tool[Any]] = {}
-        for each in tools:
-            tool = each if isinstance(each, Tool) else FunctionTool(each)
+        for given in tools:
+            tool = given if isinstance(given, Tool) else FunctionTool(given)
             if by_name.setdefault(tool.name, tool) is not tool:
                 raise UsageError(f"Two tools are named {tool.name!r}.")
         self._find_tool: Callable[[str], Tool[Any] | None] = by_name.get
         self._hooks, self._output_type, self._memory = list(hooks), output_type, memory
         if output_type:
             schema = to_json(output_type.model_json_schema())
-            preamble = (
-                f"{preamble}\n\nYour final answer must be only JSON that fits this schema: {schema}".strip()
-            )
+            instruction = f"Your final answer must be only JSON that fits this schema: {schema}"
+            preamble = f"{preamble}\n\n{instruction}".strip()
         specs = [tool.spec for tool in by_name.values()]
         self._head = Request(preamble, (), specs, effort=effort, parameters=parameters or {})
 
@@ -91,7 +90,8 @@ class Agent:
     @asynccontextmanager
     async def _connect(self, run: AgentRun, hooks: list[Hook]) -> AsyncIterator[RunContext]:
         async with self._model.connect() as model:
-            opening = "".join(map(as_text, run.messages[:1])).encode()  # the same on every leg
+            # The first message stays the same when a run is resumed, so the cache key does too.
+            opening = "".join(map(as_text, run.messages[:1])).encode()
             head = replace(
                 self._head, cache_key=self._head.cache_key or hashlib.sha256(opening).hexdigest()[:32]
             )
@@ -171,7 +171,7 @@ class AgentRunner:
                 await task
 
     async def _drive(self, hooks: list[Hook]) -> Response:
-        await self._recall()
+        await self._load_memory()
         async with self._agent._connect(self.state, hooks) as context:
             return await self._loop(context)
 
@@ -186,14 +186,13 @@ class AgentRunner:
                 case CallModel() as step:
                     await _call_model(context, step)
                 case CallTools(calls):
-                    await Batch(
-                        context, self._agent._find_tool, self._concurrency, self._skip_unstarted
-                    ).answer(calls)
+                    batch = Batch(context, self._agent._find_tool, self._concurrency, self._skip_unstarted)
+                    await batch.answer(calls)
                 case Done(text):
                     if response := await self._finish(context, text):
                         return response
 
-    async def _recall(self) -> None:
+    async def _load_memory(self) -> None:
         run, fresh, self._fresh = self.state, self._fresh, False
         if fresh and self._memory and run.conversation is not None:
             history = await self._memory.load(run.conversation)
@@ -207,9 +206,8 @@ class AgentRunner:
                 output = output_type.model_validate_json(re.sub(r"\A```\w*|```\Z", "", text.strip()))
             except ValidationError as error:
                 if run.output_retries >= MAX_OUTPUT_RETRIES:
-                    raise RunError(
-                        f"the answer does not fit {output_type.__name__}: {explain(error)}", run
-                    ) from error
+                    reason = f"the answer does not fit {output_type.__name__}: {explain(error)}"
+                    raise RunError(reason, run) from error
                 run.output_retries += 1
                 correction = f"[Your answer does not fit the schema: {explain(error)}. Give only the JSON.]"
                 await context.record(UserMessage(text=correction, source="system"))

@@ -27,7 +27,7 @@ NOT_RUN = "not run: a new message came first. Read it, then call again if this i
 class Batch:
     context: RunContext
     find_tool: Callable[[str], Tool[Any] | None]
-    concurrency: int | None  # None: only neighbouring read-only calls run side by side
+    concurrency: int | None  # With None, only neighbouring read-only calls run side by side.
     skip_unstarted: bool
 
     async def answer(self, calls: list[ToolCall]) -> None:
@@ -41,7 +41,9 @@ class Batch:
 
     def _may_overlap(self, call: ToolCall) -> bool:
         tool = self.find_tool(call.name)
-        return self.concurrency > 1 if self.concurrency else bool(tool and tool.read_only)
+        if self.concurrency:
+            return self.concurrency > 1
+        return bool(tool and tool.read_only)
 
     async def _answer_together(self, calls: list[ToolCall]) -> Stop | Suspend | None:
         """Once one call halts or fails no other starts, and those under way are still saved."""
@@ -72,29 +74,31 @@ class Batch:
         if earlier:
             settled = await tool.settle(running) if tool else running.result(INTERRUPTED, is_error=True)
             if settled:
-                await self._land(call, settled)
+                await self._record_result(call, settled)
                 return None
         elif self.skip_unstarted:
-            await self._land(call, running.result(NOT_RUN, is_error=True))
+            await self._record_result(call, running.result(NOT_RUN, is_error=True))
             return None
         try:
-            self._arguments(call, tool)  # hooks are not troubled with a call that cannot run
+            self._parse_arguments(
+                call, tool
+            )  # This raises first, so that hooks never see a call that cannot run.
             for hook in context.hooks:
                 match await hook.before_tool(context.run, call):
                     case Rewrite(arguments):
                         call = call.model_copy(update={"arguments": to_json(arguments)})
                     case Skip(reason):
-                        await self._land(call, running.result(f"not run: {reason}", is_error=True))
+                        await self._record_result(call, running.result(f"not run: {reason}", is_error=True))
                         return None
                     case Stop() | Suspend() as halt:
                         return halt
-            result = await self._run(running, *self._arguments(call, tool))
+            result = await self._run(running, *self._parse_arguments(call, tool))
         except _Invalid as problem:
             result = ToolResult(call_id=call.id, content=str(problem), is_error=True, invalid=True)
-        await self._land(call, result)
+        await self._record_result(call, result)
         return None
 
-    def _arguments(self, call: ToolCall, tool: Tool[Any] | None) -> tuple[Tool[Any], Any]:
+    def _parse_arguments(self, call: ToolCall, tool: Tool[Any] | None) -> tuple[Tool[Any], Any]:
         offered = self.context.run.offered
         if tool is None or (offered is not None and call.name not in offered):
             names = [spec.name for spec in self.context.head.tools if spec.name != call.name]
@@ -124,11 +128,11 @@ class Batch:
             log.exception("The tool %s raised an exception.", tool.name)
             return running.result(f"{type(error).__name__}: {error}", is_error=True)
 
-    async def _land(self, call: ToolCall, result: ToolResult) -> None:
+    async def _record_result(self, call: ToolCall, result: ToolResult) -> None:
         try:
             for hook in self.context.hooks:
                 result = await hook.after_tool(self.context.run, call, result) or result
-        finally:  # the effect has happened, whatever becomes of a hook
+        finally:  # The effect has happened, so its result is recorded even if a hook fails.
             content = clip(result.content, self.context.result_limit)
             await self.context.record(result.model_copy(update={"call_id": call.id, "content": content}))
 

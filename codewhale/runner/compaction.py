@@ -34,17 +34,21 @@ class Compaction(InnerHook):
         """`words` are all that the user has said, and `state` gives, in so many bytes, what we know for sure."""
         self._words, self._state = words, state
         self._overflows = 0  # since the last reply
-        self._futile = False
+        self._tried_since_reply = False
 
     async def on_entry(self, entry: Entry) -> None:
         if isinstance(entry, AssistantMessage):
-            self._overflows, self._futile = 0, False
+            self._overflows, self._tried_since_reply = 0, False
 
     async def between_steps(self, context: RunContext) -> None:
         window = context.limits.window
         reserve = max(min(window // 5, MAX_RESERVE_TOKENS), min(context.limits.max_output or 0, window // 3))
-        if not context.run.answered and not self._futile and context.run.context_tokens > window - reserve:
-            self._futile = True
+        if (
+            not context.run.answered
+            and not self._tried_since_reply
+            and context.run.context_tokens > window - reserve
+        ):
+            self._tried_since_reply = True
             await self.compact(context)
 
     async def recover(self, context: RunContext, error: ProviderError) -> bool:
@@ -57,18 +61,19 @@ class Compaction(InnerHook):
         """Whether the history shrank. `squeeze` keeps less, for a window that is smaller than we thought."""
         before = _bytes(context.run.messages)
         room = min(MAX_KEPT_BYTES, context.share(1 / 5), before // 3) // squeeze
-        dropped, kept = _parted(context.run, room, min(context.share(2 / 5), before * 2 // squeeze))
-        words, state = (
-            self._own_words(kept, min(MAX_KEPT_BYTES, context.share(1 / 4))),
-            self._state(context.share(1 / 8)),
-        )
+        dropped, kept = _split_history(context.run, room, min(context.share(2 / 5), before * 2 // squeeze))
+        words = self._own_words(kept, min(MAX_KEPT_BYTES, context.share(1 / 4)))
+        state = self._state(context.share(1 / 8))
 
         def rewritten(summary: str) -> tuple[Message, ...]:
-            opening = "\n\n".join(filter(None, [words, summary and _SUMMARY + summary, state]))
-            return (*[UserMessage(text=opening, source="summary")] * bool(dropped), *map(_unbound, kept))
+            newest = tuple(map(_without_bound_reasoning, kept))
+            if not dropped:
+                return newest
+            sections = [words, _SUMMARY + summary if summary else "", state]
+            return (UserMessage(text="\n\n".join(filter(None, sections)), source="summary"), *newest)
 
         digest = rewritten(_digest(dropped, room // 2))
-        if _bytes(digest) > before * 0.9:  # so no request is spent on a history that cannot shrink
+        if _bytes(digest) > before * 0.9:  # No request is spent on a history that cannot shrink.
             return False
         summary, usage = await self._summarise(context, dropped, room // 2)
         messages = rewritten(summary) if summary and _bytes(rewritten(summary)) < before else digest
@@ -78,9 +83,8 @@ class Compaction(InnerHook):
     async def _summarise(self, context: RunContext, dropped: list[Message], room: int) -> tuple[str, Usage]:
         """The summary is empty if none can ever be had. An error that can pass is raised, and parks the agent."""
         has_work = any(isinstance(message, AssistantMessage) for message in dropped)
-        if not has_work or _bytes(dropped) >= context.share(
-            2
-        ):  # Twice the window, because estimates run high.
+        # The limit is twice the window, because estimates run high.
+        if not has_work or _bytes(dropped) >= context.share(2):
             return "", Usage()
         ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
         try:
@@ -96,13 +100,13 @@ class Compaction(InnerHook):
         return clip(reply.text.strip(), max(room, 1000)), reply.usage
 
     def _own_words(self, kept: list[Message], room: int) -> str:
-        """All of them if they fit. Else the longest are clipped, and the first and the newest stay."""
+        """What the user has said. If it does not fit, the longest are clipped, and the first and the newest stay."""
         in_kept = sum(isinstance(message, UserMessage) and message.is_words for message in kept)
         texts = [message.text for message in self._words[: len(self._words) - in_kept]]
         most = max(2, room // 200)
         texts = texts[:1] + texts[1:][1 - most :]
-        each = _fair_share(texts, room)
-        said = "\n\n".join(clip(text, each) for text in texts)
+        limit = _fair_share(texts, room)
+        said = "\n\n".join(clip(text, limit) for text in texts)
         return f"[Earlier turns were compacted. What you were told, oldest first]\n{said}" if said else ""
 
 
@@ -112,41 +116,42 @@ def _bytes(messages: Sequence[Message]) -> int:
 
 def _fair_share(texts: list[str], room: int) -> int:
     """The size to clip the longest to, so that all fit."""
-    each, sizes = room, list(map(size, texts))
-    while each > MIN_CLIPPED_BYTES and sum(min(one, each) for one in sizes) > room:
-        each = each * 7 // 8
-    return max(each, MIN_CLIPPED_BYTES)
+    limit, sizes = room, list(map(size, texts))
+    while limit > MIN_CLIPPED_BYTES and sum(min(length, limit) for length in sizes) > room:
+        limit = limit * 7 // 8
+    return max(limit, MIN_CLIPPED_BYTES)
 
 
-def _parted(run: AgentRun, room: int, most: int) -> tuple[list[Message], list[Message]]:
+def _split_history(run: AgentRun, room: int, most: int) -> tuple[list[Message], list[Message]]:
     """What is summarised, and what is kept: what fits in `room`, or in `most` if the model has yet to read it."""
     messages = run.messages
-    cut = _cut(messages, room)
-    unread = max((at for at, each in enumerate(messages) if isinstance(each, AssistantMessage)), default=0)
+    cut = _find_cut(messages, room)
+    replies = (at for at, message in enumerate(messages) if isinstance(message, AssistantMessage))
+    unread = max(replies, default=0)
     if cut <= unread:
         return messages[:cut], messages[cut:]
-    results = [each for each in messages[unread:] if isinstance(each, ToolResult)]
-    others = _bytes([each for each in messages[unread:] if not isinstance(each, ToolResult)])
+    newest = messages[unread:]
+    results = [message.content for message in newest if isinstance(message, ToolResult)]
+    others = _bytes([message for message in newest if not isinstance(message, ToolResult)])
     if others <= most or run.answered or run.pending_calls:
-        limit = _fair_share([each.content for each in results], most - others)
-        return messages[:unread], [
-            each.model_copy(update={"content": clip(each.content, limit, "ask for less at once")})
-            if isinstance(each, ToolResult)
-            else each
-            for each in messages[unread:]
-        ]
-    words = (
-        at
-        for at, each in enumerate(messages)
-        if at >= unread and isinstance(each, UserMessage) and each.is_words
-    )
-    cut = min(
-        cut, max(words, default=cut)
-    )  # the newest prompt is never clipped: if it cannot fit, the user is told
+        limit = _fair_share(results, most - others)
+        return messages[:unread], [_clip_result(message, limit) for message in newest]
+    # The newest prompt is always kept whole. If it cannot fit, the user is told.
+    for at in reversed(range(unread, len(messages))):
+        message = messages[at]
+        if isinstance(message, UserMessage) and message.is_words:
+            cut = min(cut, at)
+            break
     return messages[:cut], messages[cut:]
 
 
-def _cut(messages: Sequence[Message], room: int) -> int:
+def _clip_result(message: Message, limit: int) -> Message:
+    if not isinstance(message, ToolResult):
+        return message
+    return message.model_copy(update={"content": clip(message.content, limit, "ask for less at once")})
+
+
+def _find_cut(messages: Sequence[Message], room: int) -> int:
     """Where the newest messages that fit begin. Never at a result, which needs its call."""
     cut = len(messages)
     for place in reversed(range(len(messages))):
@@ -158,27 +163,27 @@ def _cut(messages: Sequence[Message], room: int) -> int:
     return cut
 
 
-def _unbound(message: Message) -> Message:
+def _without_bound_reasoning(message: Message) -> Message:
     """Claude's thinking is bound to all that came before it, which has just changed."""
-    if isinstance(message, AssistantMessage) and (origin := message.origin):
-        return (
-            message.without_reasoning() if origin.wire == "anthropic" or "claude" in origin.model else message
-        )
+    if not isinstance(message, AssistantMessage) or not message.origin:
+        return message
+    if message.origin.wire == "anthropic" or "claude" in message.origin.model:
+        return message.without_reasoning()
     return message
 
 
 def _digest(dropped: Sequence[Message], room: int) -> str:
     """In place of a summary, with no model: the last summary, then the newest steps."""
-    summaries = (each.text for each in dropped[:1] if isinstance(each, UserMessage))
+    summaries = (message.text for message in dropped[:1] if isinstance(message, UserMessage))
     earlier = next(summaries, "").partition(_SUMMARY)[2]
-    steps = newest_as_text(dropped[1:], room * 2 // 3, each=max(200, room // 8))
+    steps = newest_as_text(dropped[1:], room * 2 // 3, message_limit=max(200, room // 8))
     return f"{clip(earlier, room // 3)}\n{steps}".strip()
 
 
-def newest_as_text(messages: Sequence[Message], room: int, each: int) -> str:
+def newest_as_text(messages: Sequence[Message], room: int, message_limit: int) -> str:
     lines: list[str] = []
     for message in reversed(messages):
-        line = clip(as_text(message), each)
+        line = clip(as_text(message), message_limit)
         room -= size(line) + 1
         if room < 0 and lines:
             lines.append(f"[{len(messages) - len(lines)} earlier messages are left out]")

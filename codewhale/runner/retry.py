@@ -13,7 +13,7 @@ from codewhale.core.messages import AssistantMessage, Message, ToolResult
 from codewhale.providers.model import Backoff
 
 MAX_DELAY = 60
-MAX_RETRY_AFTER = 600  # asked to wait for longer, an agent is parked instead
+MAX_RETRY_AFTER = 600  # An agent that is asked to wait for longer is parked instead.
 
 T = TypeVar("T")
 
@@ -40,9 +40,9 @@ async def with_retries(attempt: Callable[[], Awaitable[T]], backoff: Backoff, em
 
 async def _hold_back(backoff: Backoff, emit: Emit, again: bool) -> None:
     """A retry is announced even with no wait, so that its first try's text is discarded."""
-    # A loop, because another agent may be told to wait longer meanwhile.
+    # This is a loop because another agent may be told to wait longer meanwhile.
     while (wait := max(0, backoff.until - time.monotonic())) or again:
-        wait *= random.uniform(1, 1.25)  # so that those who waited together do not return together
+        wait *= random.uniform(1, 1.25)  # Those who waited together should not all return together.
         emit(Retrying(backoff.reason, wait))
         await anyio.sleep(wait)
         again = False

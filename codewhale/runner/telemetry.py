@@ -26,7 +26,7 @@ class _Spans:
     open: "dict[str | None, Span]" = field(default_factory=dict)  # by call id; None is the model call
 
 
-_spans: ContextVar[_Spans] = ContextVar("spans")  # one hook may serve many runs at once
+_spans: ContextVar[_Spans] = ContextVar("spans")  # One hook may serve many runs at once.
 
 
 class Telemetry(InnerHook):
@@ -65,16 +65,17 @@ class Telemetry(InnerHook):
             try:
                 yield
             except Exception as error:
-                for each in () if isinstance(error, Suspended) else (span, *spans.open.values()):
-                    self._fail(each, type(error).__name__)
+                if not isinstance(error, Suspended):
+                    for failed in (span, *spans.open.values()):
+                        self._fail(failed, type(error).__name__)
                 raise
             finally:
                 span.set_attribute("gen_ai.usage.input_tokens", run.usage.input_tokens - before.input_tokens)
                 span.set_attribute(
                     "gen_ai.usage.output_tokens", run.usage.output_tokens - before.output_tokens
                 )
-                for each in spans.open.values():
-                    each.end()
+                for unfinished in spans.open.values():
+                    unfinished.end()
                 _spans.reset(token)
 
     async def before_model(self, run: AgentRun, request: Request) -> None:
@@ -83,7 +84,7 @@ class Telemetry(InnerHook):
             self._fail(failed, "ProviderError")
             failed.end()
         if self._include_content:
-            attributes["gen_ai.input.messages"] = to_json([_message(each) for each in request.messages])
+            attributes["gen_ai.input.messages"] = to_json([_message(message) for message in request.messages])
         kind = self._trace.SpanKind.CLIENT
         spans.open[None] = self._tracer.start_span(f"chat {spans.model}", kind=kind, attributes=attributes)
 
@@ -123,11 +124,14 @@ class Telemetry(InnerHook):
 
     def _attributes(self, operation: str, run: AgentRun) -> dict[str, Any]:
         spans = _spans.get()
-        return {
+        attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": spans.provider,
             "gen_ai.request.model": spans.model,
-        } | ({"gen_ai.conversation.id": run.conversation} if run.conversation else {})
+        }
+        if run.conversation:
+            attributes["gen_ai.conversation.id"] = run.conversation
+        return attributes
 
     def _fail(self, span: "Span", kind: str) -> None:
         span.set_attribute("error.type", kind)
@@ -140,6 +144,9 @@ def _message(message: Message) -> Json:
         parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.content}]
     else:
         parts = [{"type": "text", "content": message.text}] if message.text else []
-        for call in () if isinstance(message, UserMessage) else message.tool_calls:
-            parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.parsed()})
+        if not isinstance(message, UserMessage):
+            parts += [
+                {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.parsed()}
+                for call in message.tool_calls
+            ]
     return {"role": message.role, "parts": parts}

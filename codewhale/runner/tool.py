@@ -27,7 +27,7 @@ class Call:
     """One call, as its tool sees it."""
 
     mark: ToolStarted
-    begun: bool  # the mark is saved, on this leg or an earlier one
+    begun: bool  # The mark is saved, whether just now or before the run was resumed.
     limit: int  # the most bytes that a result may have
     emit: Emit
     record: Callable[[Entry], Awaitable[None]]
@@ -55,9 +55,9 @@ class Arguments(BaseModel):
 class Tool(ABC, Generic[A]):
     name: str
     arguments: type[BaseModel]
-    read_only = False  # so it may run beside its neighbours
-    repeatable = False  # running it again has no second effect
-    begins_itself = False  # it calls `begin`, once it is approved and knows its intent
+    read_only = False  # A read-only tool may run beside its neighbours.
+    repeatable = False  # Running a repeatable tool again has no second effect.
+    begins_itself = False  # Such a tool calls `begin` itself, once it is approved and knows its intent.
 
     @property
     def spec(self) -> ToolSpec:
@@ -65,15 +65,14 @@ class Tool(ABC, Generic[A]):
 
     def parse(self, arguments: Json) -> Any:
         """Raises pydantic's `ValidationError`. Models often send null for an argument that they omit."""
-        return self.arguments.model_validate(
-            {key: each for key, each in arguments.items() if each is not None}
-        )
+        given = {key: value for key, value in arguments.items() if value is not None}
+        return self.arguments.model_validate(given)
 
     @abstractmethod
     async def run(self, call: Call, arguments: A) -> ToolResult: ...
 
     async def settle(self, call: Call) -> ToolResult | None:
-        """The result of a call that an earlier leg started, or None if it is safe to run it now."""
+        """The result of a call that began before the run was resumed, or None if it is safe to run it now."""
         return None if self.read_only or self.repeatable else call.result(INTERRUPTED, is_error=True)
 
 
@@ -86,7 +85,7 @@ class FunctionTool(Tool[BaseModel]):
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{self.name}() cannot be a tool: `{parameter}` cannot be passed by name.")
             default = ... if parameter.default is parameter.empty else parameter.default
-            # Through an alias, since names such as `schema` and `_x` are not free on a model.
+            # The name is given as an alias, since a model cannot have fields such as `schema` and `_x`.
             fields[f"f{place}"] = (hints.get(parameter.name, Any), Field(default, alias=parameter.name))
         self.arguments = create_model(self.name, **fields)
 
@@ -112,13 +111,15 @@ class FunctionTool(Tool[BaseModel]):
 
 @cache
 def _spec(name: str, arguments: type[BaseModel]) -> ToolSpec:
-    """Without titles, defaults and nulls: they cost tokens on every request, and some providers refuse them."""
+    """Titles, defaults and nulls are left out: they cost tokens on every request, and some providers refuse them."""
     schema = arguments.model_json_schema()
     properties = {}
     for key, field in schema["properties"].items():
         field = {**field, **field.get("anyOf", [{}])[0]}
         properties[key] = {
-            each: field[each] for each in ("type", "enum", "items", "description") if each in field
+            keyword: field[keyword]
+            for keyword in ("type", "enum", "items", "description")
+            if keyword in field
         }
     parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
     return ToolSpec(name=name, description=" ".join(schema["description"].split()), parameters=parameters)
