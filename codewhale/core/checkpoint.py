@@ -40,10 +40,13 @@ def export(record: AgentRecord, messages: Sequence[Message], at_ms: int) -> Json
             history.append({"role": "assistant" if message.role == "assistant" else "user", "content": []})
         history[-1]["content"] += _blocks(message)
     kept, room = 0, MAX_MESSAGE_BYTES
-    while kept < len(history) and ((room := room - size(to_json(history[-1 - kept]))) >= 0 or not kept):
+    for turn in reversed(history):
+        room -= size(to_json(turn))
+        if room < 0 and kept:  # The newest is kept, however large it is.
+            break
         kept += 1
     identity, omitted = checkpoint_id(record, at_ms), len(history) - kept + record.omitted_messages
-    return {
+    checkpoint: Json = {
         "checkpoint_id": identity,
         "agent_id": record.id,
         "continuation_handle": f"agent:{record.id}:checkpoint:{identity}",
@@ -52,9 +55,12 @@ def export(record: AgentRecord, messages: Sequence[Message], at_ms: int) -> Json
         "steps_taken": record.steps,
         "message_count": kept + omitted,
         "created_at_ms": at_ms,
-        **({"messages": history[-kept:]} if kept else {}),
-        **({"omitted_messages": omitted} if omitted else {}),
     }
+    if kept:
+        checkpoint["messages"] = history[-kept:]
+    if omitted:
+        checkpoint["omitted_messages"] = omitted
+    return checkpoint
 
 
 def _blocks(message: Message) -> Iterator[Json]:
@@ -70,12 +76,10 @@ def _blocks(message: Message) -> Iterator[Json]:
             elif isinstance(part, Text):
                 yield {"type": "text", "text": part.text}
             elif part.text:
-                signature = (part.state or {}).get("signature")
-                yield {
-                    "type": "thinking",
-                    "thinking": part.text,
-                    **({"signature": signature} if signature else {}),
-                }
+                block = {"type": "thinking", "thinking": part.text}
+                if signature := (part.state or {}).get("signature"):
+                    block["signature"] = signature
+                yield block
 
 
 class _Block(Frozen):
@@ -120,17 +124,15 @@ class Checkpoint(Frozen):
         for message in self.messages:
             parts: list[Part] = []
             for block in message.content:
-                if block.type == "tool_result" and any(
-                    call.id == block.tool_use_id for call in run.pending_calls
-                ):
+                pending_ids = (call.id for call in run.pending_calls)
+                if block.type == "tool_result" and block.tool_use_id in pending_ids:
                     content = block.content if isinstance(block.content, str) else to_json(block.content)
                     run.apply(
                         ToolResult(call_id=block.tool_use_id, content=content, is_error=bool(block.is_error))
                     )
                 elif block.type == "tool_use" and message.role == "assistant":
-                    taken = not block.id or any(
-                        isinstance(each, ToolCall) and each.id == block.id for each in parts
-                    )
+                    earlier_ids = [part.id for part in parts if isinstance(part, ToolCall)]
+                    taken = not block.id or block.id in earlier_ids
                     call_id = f"imported_{len(parts)}" if taken else block.id
                     parts.append(ToolCall(id=call_id, name=block.name, arguments=to_json(block.input)))
                 elif block.type == "thinking":

@@ -13,7 +13,7 @@ from codewhale.core.text import clean, short_number, size
 Json = dict[str, Any]
 Str = Annotated[str, AfterValidator(clean)]
 
-BYTES_PER_TOKEN = 3  # on the low side, so that estimates err towards a fuller window
+BYTES_PER_TOKEN = 3  # This is on the low side, so that estimates err towards a fuller window.
 IMAGE_TOKENS = 1600
 
 
@@ -60,9 +60,9 @@ class Usage(Frozen):
     def describe_cost(self) -> str:
         if self.cost is None:
             return "cost unknown" if self.unpriced_requests else ""
-        return (
-            f"${self.cost:.{4 if self.cost < 0.01 else 2}f}{' + unknown' if self.unpriced_requests else ''}"
-        )
+        decimals = 4 if self.cost < 0.01 else 2
+        known = f"${self.cost:.{decimals}f}"
+        return f"{known} + unknown" if self.unpriced_requests else known
 
     def short_cost(self) -> str:
         return self.describe_cost().replace("cost unknown", "$?").replace(" + unknown", "+?")
@@ -74,7 +74,7 @@ class Usage(Frozen):
 class Text(Frozen):
     type: Literal["text"] = "text"
     text: Str
-    state: Json | None = None  # opaque: goes back only to the model that made it
+    state: Json | None = None  # It is opaque, and goes back only to the model that made it.
 
 
 class Reasoning(Frozen):
@@ -87,7 +87,7 @@ class ToolCall(Frozen):
     type: Literal["call"] = "call"
     id: Str
     name: Str
-    arguments: Str = "{}"  # JSON, as received: rewriting it would lose the prompt cache
+    arguments: Str = "{}"  # The JSON stays as it came, since rewriting it would lose the prompt cache.
     cut_off: bool = False
     state: Json | None = None
 
@@ -124,7 +124,8 @@ class UserMessage(Frozen):
         return self.source in ("user", "parent", "resume")
 
 
-@dataclass(frozen=True, slots=True)  # and no model: it is compared for each reply of a history
+# This is a dataclass because it is compared for each reply of a history, and pydantic compares slowly.
+@dataclass(frozen=True, slots=True)
 class Origin:
     wire: str
     provider: str
@@ -171,13 +172,13 @@ class ToolResult(Frozen):
     call_id: Str
     content: Str
     is_error: bool = False
-    invalid: bool = False  # the call itself was unknown, malformed or cut off
+    invalid: bool = False  # The call itself was unknown, malformed or cut off.
     image: Image | None = None
-    details: Json | None = None  # for us and the screen; the model never sees it
+    details: Json | None = None  # These are for us and the screen. The model never sees them.
 
     @property
     def diff(self) -> str | None:
-        """Of the file that the call changed."""
+        """The diff of the file that the call changed, if it changed one."""
         return (self.details or {}).get("diff")
 
     @property
@@ -208,6 +209,7 @@ def as_text(message: Message) -> str:
 
 def estimate_tokens(message: Message) -> int:
     if message.role == "tool":
-        return size(message.content) // BYTES_PER_TOKEN + 3 + IMAGE_TOKENS * bool(message.image)
+        image_tokens = IMAGE_TOKENS if message.image else 0
+        return size(message.content) // BYTES_PER_TOKEN + 3 + image_tokens
     reasoning = message.reasoning if message.role == "assistant" else ""
     return (size(as_text(message)) + size(reasoning)) // BYTES_PER_TOKEN

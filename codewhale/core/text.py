@@ -74,13 +74,13 @@ def short_number(number: float) -> str:
 
 
 def first_word(text: str) -> tuple[str, str]:
-    """And the rest."""
+    """The first word and the rest of the text. Either may be empty."""
     first, rest, *_ = *text.split(None, 1), "", ""
     return first, rest.strip()
 
 
 def fenced(text: str, syntax: str = "") -> str:
-    """As a Markdown code block that nothing in the text can close."""
+    """The text as a Markdown code block that nothing in it can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{syntax}\n{text}\n{fence}"
 

@@ -36,7 +36,9 @@ class Tree:
         return self.newest(self._above[record.lineage])
 
     def successor(self, record: AgentRecord) -> AgentRecord | None:
-        return next((each for each in self.members[record.lineage] if each.resumed_from == record.id), None)
+        return next(
+            (member for member in self.members[record.lineage] if member.resumed_from == record.id), None
+        )
 
     def children(self, record: AgentRecord) -> list[AgentRecord]:
         return [self.newest(lineage) for lineage in self._below.get(record.lineage, ())]
@@ -57,7 +59,11 @@ class Tree:
 
     def ancestry(self, lineage: str) -> set[str]:
         """This lineage and those above it."""
-        return {lineage, *(self.ancestry(self._above[lineage]) if lineage in self._above else ())}
+        lineages = {lineage}
+        while lineage in self._above:
+            lineage = self._above[lineage]
+            lineages.add(lineage)
+        return lineages
 
     def outline(
         self, record: AgentRecord | None = None, stem: str = ""
@@ -71,14 +77,17 @@ class Tree:
             yield from self.outline(child, stem + under)
 
     def usage(self, record: AgentRecord, with_descendants: bool = False) -> Usage:
-        """Of its whole lineage."""
-        lineages = [record, *(self.descendants(record) if with_descendants else ())]
-        return sum((member.usage for each in lineages for member in self.members[each.lineage]), Usage())
+        """The usage of the record's whole lineage."""
+        agents = [record]
+        if with_descendants:
+            agents += self.descendants(record)
+        return sum((member.usage for agent in agents for member in self.members[agent.lineage]), Usage())
 
     def free_name(self, wanted: str) -> str:
         name, number = wanted, 1
         while name.lower() in self._names:
-            name = f"{wanted}-{(number := number + 1)}"
+            number += 1
+            name = f"{wanted}-{number}"
         return name
 
     def find(self, reference: str) -> AgentRecord:
@@ -88,13 +97,12 @@ class Tree:
             return self.records[wanted]
         if wanted in self._names:
             return self.newest(self._names[wanted])
-        by_id = [
-            each for each in self.records.values() if each.short_id.startswith(wanted.removeprefix("agent_"))
-        ]
+        id_prefix = wanted.removeprefix("agent_")
+        by_id = [record for record in self.records.values() if record.short_id.startswith(id_prefix)]
         by_name = [self.newest(lineage) for name, lineage in self._names.items() if name.startswith(wanted)]
-        found = {each.lineage: each for each in (*by_id, *by_name)} if wanted else {}
+        found = {record.lineage: record for record in (*by_id, *by_name)} if wanted else {}
         if len(found) > 1:
-            labels = ", ".join(each.label for each in list(found.values())[:8])
+            labels = ", ".join(record.label for record in list(found.values())[:8])
             raise UsageError(f"{reference!r} could be any of {labels}. Give more of the name or id.")
         if not found:
             known = ", ".join(list(self._names)[1:][-12:]) or "none"
