@@ -58,9 +58,9 @@ class Extensions:
 def load_extensions(root: Path, folder: Path) -> Extensions:
     """Later places win: the project's over the user's, and ours over `.claude`."""
     found, home = Extensions(), Path.home()
-    downward = [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(root)]
+    downward = [place for place in (*reversed(folder.parents), folder) if place.is_relative_to(root)]
     for place in (config_folder(), *downward):
-        if path := _named(place, "AGENTS.md") or _named(place, "CLAUDE.md"):
+        if path := _find_file(place, "AGENTS.md") or _find_file(place, "CLAUDE.md"):
             try:
                 _check_inside(path, place, root)
                 found.instructions[path] = read_text(path, MAX_INSTRUCTION_BYTES).strip()
@@ -84,7 +84,7 @@ def load_extensions(root: Path, folder: Path) -> Extensions:
     return found
 
 
-def _named(folder: Path, name: str) -> Path | None:
+def _find_file(folder: Path, name: str) -> Path | None:
     """The file of this name, in whatever letter case."""
     pattern = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in name)
     return min(folder.glob(pattern), default=None)

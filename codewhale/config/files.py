@@ -32,7 +32,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def _read_table(path: Path, parse: Callable[[str], Any], limit: int) -> Json:
-    if not os.path.lexists(path):  # a broken link is an error, or its deny rules would just be gone
+    if not os.path.lexists(path):  # A broken link has to be an error, or its deny rules would just be gone.
         return {}
     try:
         table = parse(read_text(path, limit))
@@ -72,7 +72,7 @@ def set_toml(path: Path, keys: Sequence[str], value: Any) -> None:
     """Change one key, keeping the user's comments and layout."""
     import tomlkit
 
-    read_toml(path)  # a broken file is reported, not overwritten
+    read_toml(path)  # This raises for a broken file, which must not be overwritten.
     document = tomlkit.parse(read_text(path) if path.exists() else "")
     table: Any = document
     for key in keys[:-1]:

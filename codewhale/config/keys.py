@@ -8,7 +8,7 @@ from codewhale.config.files import read_toml, set_toml
 from codewhale.config.paths import keys_file
 from codewhale.core.changes import Change
 
-SHORTEST_SECRET = 12  # shorter values are placeholders such as "lm-studio", which files may well contain
+SHORTEST_SECRET = 12  # Shorter values are placeholders such as "lm-studio", which files may well contain.
 REDACTED = "[redacted key]"
 
 
@@ -29,12 +29,12 @@ class Keys:
         return text
 
     def occur_in(self, data: bytes) -> bool:
-        """Whole, or for the most part at one end: data is often cut out of something longer."""
+        """Whether the data holds a key, or half of one at either end, as when it was cut from something longer."""
         for secret in map(os.fsencode, self.secrets):
-            length, ends = max(SHORTEST_SECRET, len(secret) // 2), data[: len(secret)] + data[-len(secret) :]
-            if secret in data or any(
-                secret[at : at + length] in ends for at in range(len(secret) - length + 1)
-            ):
+            length = max(SHORTEST_SECRET, len(secret) // 2)
+            ends = data[: len(secret)] + data[-len(secret) :]
+            pieces = (secret[at : at + length] for at in range(len(secret) - length + 1))
+            if secret in data or any(piece in ends for piece in pieces):
                 return True
         return False
 
@@ -44,9 +44,9 @@ class Keys:
 
     def redact_all(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self.redact_all(each) for key, each in value.items()}
+            return {key: self.redact_all(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.redact_all(each) for each in value]
+            return [self.redact_all(item) for item in value]
         return self.redact(value) if isinstance(value, str) else value
 
     def environment(self) -> dict[str, str]:

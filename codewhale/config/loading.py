@@ -62,12 +62,9 @@ class Config:
 def load_config(folder: Path) -> Config:
     root = paths.repository_root(folder)
     user = _checked(read_toml(paths.config_file()), paths.config_file())
-    project_file, mcp_file, grants_file = (
-        root / paths.PROJECT_FILE,
-        root / paths.MCP_FILE,
-        paths.grants_file(root),
-    )
-    harmless, privileged = _split(_checked(read_toml(project_file), project_file), user)
+    project_file, mcp_file = root / paths.PROJECT_FILE, root / paths.MCP_FILE
+    grants_file = paths.grants_file(root)
+    harmless, privileged = _split_by_privilege(_checked(read_toml(project_file), project_file), user)
     servers = _checked(_mcp_servers(mcp_file), mcp_file)
     grants = read_toml(grants_file)
 
@@ -111,18 +108,19 @@ def _checked(table: Json, path: Path) -> Json:
 
 
 def _line_of(error: ValidationError, path: Path) -> str:
-    """Of the first faulty key, if only one line sets a key of that name. Parsers keep no positions."""
+    """Where the first faulty key is, if only one line sets that name. The parsers keep no positions."""
     problem = error.errors()[0]
     unknown = re.search(r"unknown key '(.*?)'", problem["msg"])
-    key = (
-        unknown[1] if unknown else next((each for each in problem["loc"][::-1] if isinstance(each, str)), "")
-    )
+    names = [part for part in problem["loc"] if isinstance(part, str)]
+    if unknown:
+        names.append(unknown[1])
+    key = names[-1] if names else ""
     sets_it = re.compile(rf'[\s\["]*{re.escape(key)}[\s"]*[]=:.]').match
     numbers = [number for number, line in enumerate(read_text(path).split("\n"), 1) if sets_it(line)]
     return f", line {numbers[0]}" if len(numbers) == 1 else ""
 
 
-def _split(project: Json, user: Json) -> tuple[Json, Json]:
+def _split_by_privilege(project: Json, user: Json) -> tuple[Json, Json]:
     """The part of a project's settings that can widen nothing, and the rest."""
     harmless: Json = {}
     privileged: Json = {}
@@ -145,7 +143,7 @@ def _split(project: Json, user: Json) -> tuple[Json, Json]:
 def _merge(base: Json, layer: Json) -> Json:
     merged = dict(base)
     for key, value in layer.items():
-        if key == "mcp":  # a server is replaced whole: half of each would be neither
+        if key == "mcp":  # A server is replaced whole, because a mix of two definitions would not work.
             merged[key] = {**base.get(key, {}), **value}
         elif isinstance(value, dict):
             merged[key] = _merge(base.get(key, {}), value)

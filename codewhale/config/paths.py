@@ -51,7 +51,7 @@ def repository_mark(folder: Path) -> str | None:
 
 def repository_root(folder: Path) -> Path:
     """The nearest folder that has a `.git`, or else `folder` itself."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
 
 
 def private_folder(path: Path) -> Path:
@@ -90,7 +90,7 @@ def find_program(name: str, checkout: Path | str) -> str | None:
 
 
 def write_private(path: Path, text: str) -> None:
-    path = path.resolve()  # a dotfile manager's link stays a link
+    path = path.resolve()  # Writing to the target keeps a dotfile manager's link in place.
     descriptor, draft = tempfile.mkstemp(dir=private_folder(path.parent))
     try:
         with open(descriptor, "w", encoding="utf-8", newline="") as file:
