@@ -81,7 +81,6 @@ def as_text(reply: Reply) -> str:
         return "\n".join(f"{left:{width}}  {right}".rstrip() for left, _, right in rows)
     if isinstance(reply, Choices):
         lines = [f"{'*' if value == reply.current else ' '} {label}" for value, label in reply.labels.items()]
-        return "\n".join(
-            [reply.title, *lines, f"To choose: {reply.command} VALUE{' TEXT' if reply.needs_more else ''}"]
-        )
+        usage = "VALUE TEXT" if reply.needs_more else "VALUE"
+        return "\n".join([reply.title, *lines, f"To choose: {reply.command} {usage}"])
     return reply.text

@@ -95,9 +95,8 @@ def read_line(typed: str) -> Line:
     if typed.startswith("!"):
         return Line("shell", typed[1:].strip())
     word, rest = first_word(typed)
-    if (
-        word.startswith("/") and "/" not in word[1:]
-    ):  # With a second slash it is a path, which begins a prompt.
+    # With a second slash the word is a path, which begins a prompt.
+    if word.startswith("/") and "/" not in word[1:]:
         return Line("slash", rest, word[1:].lower())
     return Line("prompt", typed)
 

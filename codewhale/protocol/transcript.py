@@ -100,9 +100,9 @@ class Transcript:
 def status_item(record: AgentRecord) -> Item:
     """Why an agent is not working."""
     why = record.reason or {"waiting": "for its children", "queued": "for a free slot"}.get(record.status)
-    text = (
-        f"{SIGNS[record.status]} {record.status}: {why}" if why else f"{SIGNS[record.status]} {record.status}"
-    )
+    text = f"{SIGNS[record.status]} {record.status}"
+    if why:
+        text += f": {why}"
     if record.live:
         return Item("quiet", text)
     return Item("marker" if record.cause in ("user", "agent") else "error", text)

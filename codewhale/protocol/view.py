@@ -50,12 +50,8 @@ class SessionView:
                 self._replace(event)
 
     def _replace(self, whole: WholeView) -> None:
-        self.facts, self.usage, self.approvals, self.windows = (
-            whole.facts,
-            whole.usage,
-            whole.approvals,
-            whole.windows,
-        )
+        self.facts, self.usage = whole.facts, whole.usage
+        self.approvals, self.windows = whole.approvals, whole.windows
         self.activities.clear()
         self.activities.update(whole.activities)
         for record in whole.records:
