@@ -30,7 +30,7 @@ from codewhale.tui.transcript_view import TranscriptView
 
 WARM_UP_SECONDS = 0.3
 QUIT_SECONDS = 3  # between the two presses of Ctrl+C
-_NEXT_MODE = {"plan": "ask", "ask": "edit"}  # Never `full`: agents would act on it in passing.
+_NEXT_MODE = {"plan": "ask", "ask": "edit"}  # `full` is left out, since agents would act on it in passing.
 
 
 class WhaleApp(ThemedApp[NextSession]):
@@ -117,11 +117,8 @@ class WhaleApp(ThemedApp[NextSession]):
             self.notify("Press Ctrl+C again to quit. What is live is saved.", timeout=QUIT_SECONDS)
 
     def action_cycle_mode(self) -> None:
-        self._do(
-            partial(
-                self._lines.run, requests.RunLine(f"/mode {_NEXT_MODE.get(self.view.facts.mode, 'plan')}")
-            )
-        )
+        mode = _NEXT_MODE.get(self.view.facts.mode, "plan")
+        self._do(partial(self._lines.run, requests.RunLine(f"/mode {mode}")))
 
     def action_on_selected(self, command: str) -> None:
         self._do(partial(self._lines.run, requests.RunLine(f"/{command} {self.main.chat.record.id}")))
@@ -142,9 +139,8 @@ class WhaleApp(ThemedApp[NextSession]):
         async def inspect() -> None:
             if not approval:
                 raise UsageError("No request waits for an answer.")
-            if await Viewer(
-                approval.title, detail_of(approval), self.main.transcript.painter, "allow once"
-            ).ask(self):
+            viewer = Viewer(approval.title, detail_of(approval), self.main.transcript.painter, "allow once")
+            if await viewer.ask(self):
                 await self._allow(approval.id, "once")
 
         approval = self.main.approval_box.approval

@@ -15,10 +15,12 @@ from codewhale.tui.chat import Block
 from codewhale.tui.drawing import Painter
 from codewhale.tui.transcript_view import TranscriptView
 
-GRACE_SECONDS = 0.3  # so that an answer to one request cannot land on the next
+GRACE_SECONDS = (
+    0.3  # A new request ignores keys for so long, so that an answer to the last cannot land on it.
+)
 MAX_LINES = 10
 MAX_OFFER_LENGTH = 150
-KEY_OF_OFFER = {"always": "^R", "prefix": "^S", "session": "^S"}  # no request offers both of the last two
+KEY_OF_OFFER = {"always": "^R", "prefix": "^S", "session": "^S"}  # No request offers both of the last two.
 
 
 class ApprovalBox(Vertical):
@@ -40,8 +42,10 @@ class ApprovalBox(Vertical):
     def present(self, pending: list[Approval], agents: Tree) -> None:
         approval, self.display = next(iter(pending), None), bool(pending)
         if approval:
-            asker, more = agents.records[approval.agent_id].name, f"   (+{len(pending) - 1} more)"
-            title = one_line(f"? {asker} asks to {approval.title}", 200) + more * (len(pending) > 1)
+            asker = agents.records[approval.agent_id].name
+            title = one_line(f"? {asker} asks to {approval.title}", 200)
+            if len(pending) > 1:
+                title += f"   (+{len(pending) - 1} more)"
             self._title.show(Content(title), layout=True)
         if approval is self.approval:
             return
@@ -59,13 +63,12 @@ class ApprovalBox(Vertical):
             rows = [buttons(keys) + Content.styled("or /deny\xa0REASON", "$muted")]
             for offer in approval.offers:
                 key = KEY_OF_OFFER[offer.name]
-                rows.append(
-                    buttons([(key, one_line(offer.label, MAX_OFFER_LENGTH), f"app.answer('{key}')")], gap="")
-                )
+                label = one_line(offer.label, MAX_OFFER_LENGTH)
+                rows.append(buttons([(key, label, f"app.answer('{key}')")], gap=""))
             self._keys.update(Content("\n").join(rows))
 
 
 def detail_of(approval: Approval) -> Block:
-    if approval.syntax == "diff":  # the title names the file
+    if approval.syntax == "diff":  # The diff's header is dropped, since the title names the file.
         return Block("diff", re.sub(r"\A--- .*\n\+\+\+ .*\n", "", approval.detail))
     return Block("plain", approval.detail)

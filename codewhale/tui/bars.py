@@ -20,7 +20,7 @@ class Bar(Static):
     _shown: Content | None = None
 
     def show(self, content: Content, layout: bool = False) -> None:
-        """Hidden while it is empty."""
+        """Show this content. The bar is hidden while it is empty."""
         if self._shown is None or not self._shown.is_same(content):
             self._shown, self.display = content, bool(content)
             self.update(content, layout=layout)
@@ -30,10 +30,8 @@ def buttons(keys: Iterable[tuple[str, str, str]], gap: str = "   ") -> Content:
     """Each is a key, what it does, and the action for a click."""
     row = Content()
     for key, label, action in keys:
-        row += (
-            Content.assemble((key, "bold $primary"), f" {label}").stylize(Style.from_meta({"@click": action}))
-            + gap
-        )
+        button = Content.assemble((key, "bold $primary"), f" {label}")
+        row += button.stylize(Style.from_meta({"@click": action})) + gap
     return row
 
 
@@ -77,7 +75,7 @@ def placeholder(record: AgentRecord) -> Content:
 
 
 def todo_lines(todos: list[Json]) -> Content:
-    """From the last one that is done; and nothing once all are."""
+    """Five todos, from the one before the first that is open. Nothing is shown once all are done."""
     first_open = next((at for at, todo in enumerate(todos) if todo["status"] != "done"), None)
     shown = [] if first_open is None else describe_todos(todos)[max(0, first_open - 1) :][:5]
     return Content("\n".join(one_line(line, 200) for line in shown))

@@ -56,7 +56,10 @@ def paragraphs(text: str) -> list[str]:
             pieces.append([])
         pieces[-1].append(line)
         closes = bool(fence and marks and marks[1].startswith(fence) and not line[marks.end() :].strip())
-        fence = "" if closes else fence or (marks[1] if marks and "`" not in line[marks.end() :] else "")
+        if closes:
+            fence = ""
+        elif not fence and marks and "`" not in line[marks.end() :]:
+            fence = marks[1]
         parted = closes or not line.strip()
     return [piece for piece in map("".join, pieces) if piece.strip()]
 
@@ -79,7 +82,7 @@ class Chat:
         return self._view.tree.newest(self._lineage)
 
     def add_note(self, block: Block) -> Block:
-        """For the user's eyes only. It goes after all that has happened so far."""
+        """Add a block that only the user sees. It goes after all that has happened so far."""
         self._notes.append(block)
         return block
 

@@ -89,16 +89,15 @@ class Picker(Dialog[str]):
 
     def _fill(self, typed: str) -> None:
         lines = {line: value for value, line in self._choices.items()}
-        shown = {
-            lines[line]: line
-            for line in (best_matches(typed, lines, MAX_LISTED) if typed else list(lines)[:MAX_LISTED])
-        }
+        matching = best_matches(typed, lines, MAX_LISTED) if typed else list(lines)[:MAX_LISTED]
+        shown = {lines[line]: line for line in matching}
         if self._free and typed and typed not in shown:
             shown[typed] = f"Use “{typed}”"
         self._list.set_options(Option(Content(printable(line)), id=value) for value, line in shown.items())
-        self._list.highlighted = (
-            list(shown).index(self._current) if self._current in shown and not typed else 0
-        )
+        if self._current in shown and not typed:
+            self._list.highlighted = list(shown).index(self._current)
+        else:
+            self._list.highlighted = 0
 
 
 class Question(Dialog[str]):
@@ -127,7 +126,7 @@ class Viewer(Dialog[bool]):
         """With `confirm`, Enter answers True."""
         super().__init__(title)
         self._confirm = confirm
-        # In pieces, so that only the part in view of a long text is drawn.
+        # The text is cut into pieces, so that only the part in view is drawn.
         lines = block.text.split("\n")
         blocks = [Block(block.kind, "\n".join(lines[at : at + 200])) for at in range(0, len(lines), 200)]
         self._text = TranscriptView(painter, blocks, follow=False)
@@ -140,7 +139,7 @@ class Viewer(Dialog[bool]):
         yield Vertical(self.heading, self._text, Static(buttons(keys)))
 
     def on_mount(self) -> None:
-        """As tall as a short text, and else as the screen allows."""
+        """Make the dialog as tall as its text, as far as the screen allows."""
         width, text = min(120, self.app.size.width * 9 // 10) - 6, self._text
         lines = sum(len(text.painter.lines(block, width, False)) for block in text.blocks[:2])
         self.query_one(Vertical).styles.height = lines + 6 + self.heading.visual.get_height({}, width) - 1

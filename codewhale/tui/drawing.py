@@ -15,7 +15,7 @@ from codewhale.tui.chat import Block
 from codewhale.tui.themes import Palette
 
 MAX_DRAWN_BYTES = 200_000
-MAX_MARKDOWN_BYTES = 20_000  # a longer paragraph is shown plain, since highlighting it would stall the keys
+MAX_MARKDOWN_BYTES = 20_000  # A longer paragraph is shown plain, since highlighting it would stall the keys.
 FOLDED_LINES = 12
 LIVE_LINES = 5
 
@@ -28,7 +28,7 @@ class Painter:
         )
 
     def lines(self, block: Block, width: int, unfold: bool) -> list[Strip]:
-        """Cached on the block."""
+        """The block's lines, which are cached on it."""
         expanded = block.expanded or unfold
         key = (self, width, expanded, block.text, block.state, block.result is None)
         if not block.drawn or block.drawn[0] != key:
@@ -45,41 +45,27 @@ class Painter:
         palette, text = self.palette, clip(block.text, MAX_DRAWN_BYTES, "copy it to get it all")
         match block.kind:
             case "text" if len(text) <= MAX_MARKDOWN_BYTES:
-                from codewhale.tui.markdown import (
-                    markdown,  # slow to import, and not needed for the first paint
-                )
+                # It is slow to import, and the first paint does not need it.
+                from codewhale.tui.markdown import markdown
 
                 lines = self._render(markdown(printable(text), palette, self._console), width)
                 filled = [at for at, line in enumerate(lines) if line.text.strip()] or [0]
                 return lines[filled[0] : filled[-1] + 1]
             case "tool":
-                return self._tool(block, width, expanded)
+                return self._draw_tool(block, width, expanded)
             case "diff":
-                return self._diff(text, width)
+                return self._draw_diff(text, width)
             case "user":
                 shown = text if expanded else _first_lines(text)
-                return self._wrap(
-                    shown, width, f"on {palette.surface}", ("› ", f"bold {palette.primary}"), fill=True
-                )
+                lead = ("› ", f"bold {palette.primary}")
+                return self._wrap(shown, width, f"on {palette.surface}", lead, fill=True)
             case "queued":
-                return self._wrap(
-                    f"{one_line(text, 300)}  (queued)",
-                    width,
-                    f"italic {palette.muted}",
-                    ("› ", palette.muted),
-                )
-            case "reasoning" | "notice":
-                title, _, rest = ("thinking\n" + text if block.kind == "reasoning" else text).partition("\n")
-                more = f"  {one_line(rest, width)}" if rest.strip() and not expanded else ""
-                sign = "▾ " if expanded else "▸ " if block.kind == "reasoning" else "◆ "
-                head = [self.line((sign + title, f"italic {palette.muted}"), (more, palette.muted))]
-                return (
-                    self._wrap(
-                        f"{title}\n{rest.strip()}".strip(), width, palette.muted, (sign, palette.muted)
-                    )
-                    if expanded
-                    else _cropped(head, width)
-                )
+                shown = f"{one_line(text, 300)}  (queued)"
+                return self._wrap(shown, width, f"italic {palette.muted}", ("› ", palette.muted))
+            case "reasoning":
+                return self._draw_foldable(f"thinking\n{text}", "▸ ", width, expanded)
+            case "notice":
+                return self._draw_foldable(text, "◆ ", width, expanded)
             case "table":
                 from rich.table import Table
 
@@ -89,44 +75,49 @@ class Painter:
                 return self._render(table, width)
             case "info":
                 return self._wrap(text, width, "", ("│ ", palette.primary), repeat=True)
-        colour = {"marker": palette.primary, "error": palette.error, "quiet": palette.muted}.get(
-            block.kind, ""
-        )
-        return self._wrap(text.rstrip("\n"), width, colour)
+        colours = {"marker": palette.primary, "error": palette.error, "quiet": palette.muted}
+        return self._wrap(text.rstrip("\n"), width, colours.get(block.kind, ""))
 
-    def _tool(self, block: Block, width: int, expanded: bool) -> list[Strip]:
+    def _draw_foldable(self, text: str, sign: str, width: int, expanded: bool) -> list[Strip]:
+        """Folded, the text is one line that begins with `sign`."""
+        muted = self.palette.muted
+        title, _, rest = text.partition("\n")
+        if expanded:
+            return self._wrap(f"{title}\n{rest.strip()}".strip(), width, muted, ("▾ ", muted))
+        more = f"  {one_line(rest, width)}" if rest.strip() else ""
+        return _cropped([self.line((sign + title, f"italic {muted}"), (more, muted))], width)
+
+    def _draw_tool(self, block: Block, width: int, expanded: bool) -> list[Strip]:
         assert block.call
         palette, result = self.palette, block.result
         diff = result.diff if result else None
         failed = bool(result and result.is_error)
         note = diff_counts(diff) if diff else block.state
         if result and (failed or block.call.name not in ("write", "edit", "agent", "todo")):
-            last = result.content.strip().rpartition("\n")[2]
-            note = (
-                one_line(f"✗ {last.strip('[]')}", width // 2)
-                if failed
-                else count(result.content.count("\n") + 1, "line")
-            )
-        colour = palette.error if failed else palette.warning if block.state else palette.muted
+            if failed:
+                last = result.content.strip().rpartition("\n")[2]
+                note = one_line(f"✗ {last.strip('[]')}", width // 2)
+            else:
+                note = count(result.content.count("\n") + 1, "line")
+        colour = palette.muted
+        if failed:
+            colour = palette.error
+        elif block.state:
+            colour = palette.warning
         title = describe_call(block.call, max(10, width - len(note) - 4))
-        lines = _cropped(
-            [self.line(("▾ " if expanded else "▸ ", palette.primary), (title, ""), (f"  {note}", colour))],
-            width,
-        )
+        sign = "▾ " if expanded else "▸ "
+        lines = _cropped([self.line((sign, palette.primary), (title, ""), (f"  {note}", colour))], width)
         indent = ("  │ ", palette.muted)
         if diff and (expanded or diff.count("\n") <= FOLDED_LINES + 2):
-            return lines + [
-                Strip.join([self.line(("  ", "")), each])
-                for each in self._diff(diff.split("\n", 2)[2], width - 2)
-            ]
+            changes = self._draw_diff(diff.split("\n", 2)[2], width - 2)
+            return lines + [Strip.join([self.line(("  ", "")), line]) for line in changes]
         if expanded:
-            return lines + self._wrap(
-                clip(block.source, MAX_DRAWN_BYTES), width, palette.muted, indent, repeat=True
-            )
+            source = clip(block.source, MAX_DRAWN_BYTES)
+            return lines + self._wrap(source, width, palette.muted, indent, repeat=True)
         newest = block.text.replace("\r", "\n").splitlines()[-LIVE_LINES:]
-        return lines + _cropped((self.line(indent, (each[:width], palette.muted)) for each in newest), width)
+        return lines + _cropped((self.line(indent, (line[:width], palette.muted)) for line in newest), width)
 
-    def _diff(self, text: str, width: int) -> list[Strip]:
+    def _draw_diff(self, text: str, width: int) -> list[Strip]:
         palette, lines = self.palette, []
         styles = {
             "+": f"{palette.success} on {palette.tint(palette.success)}",
@@ -158,8 +149,8 @@ class Painter:
 
     def _render(self, renderable: RenderableType, width: int) -> list[Strip]:
         lines = self._console.render_lines(renderable, self._console.options.update_width(width), pad=False)
-        # Again, since Markdown can spell a control character as an entity.
-        return [Strip([Segment(printable(each.text), each.style) for each in line]) for line in lines]
+        # The text is made printable again, since Markdown can spell a control character as an entity.
+        return [Strip([Segment(printable(part.text), part.style) for part in line]) for line in lines]
 
 
 def _first_lines(text: str) -> str:

@@ -21,18 +21,18 @@ T = TypeVar("T")
 def launch(options: Options, prompt: str | None = None, tour_first: bool = False) -> int:
     async def run() -> int:
         with Signals() as signals:
-            if tour_first and not await _tour(signals):
+            if tour_first and not await _run_tour(signals):
                 return signals.exit_code
-            return await _sessions(options, prompt, signals) or signals.exit_code
+            return await _run_sessions(options, prompt, signals) or signals.exit_code
 
     return anyio.run(run)
 
 
-async def _sessions(options: Options, prompt: str | None, signals: Signals) -> int:
-    """One after another, for as long as the user leaves for another."""
+async def _run_sessions(options: Options, prompt: str | None, signals: Signals) -> int:
+    """Run one session after another, for as long as the user leaves for another."""
     while True:
         try:
-            app = await _session(options, prompt, signals)
+            app = await _run_session(options, prompt, signals)
         except NoModelError:
             if not await _set_up(options, signals):
                 return 0
@@ -47,7 +47,7 @@ async def _sessions(options: Options, prompt: str | None, signals: Signals) -> i
             options = replace(options, resume=None, model=app.view.tree.root.spec.model)
 
 
-async def _session(options: Options, prompt: str | None, signals: Signals) -> WhaleApp:
+async def _run_session(options: Options, prompt: str | None, signals: Signals) -> WhaleApp:
     app: WhaleApp | None = None
 
     def why_closed() -> str | None:
@@ -64,10 +64,10 @@ async def _set_up(options: Options, signals: Signals) -> bool:
     from codewhale.tui.setup import SetupApp
 
     choice = await _run_app(SetupApp(options.workspace), signals)
-    return await _tour(signals) if choice == "tour" else choice == "ready"
+    return await _run_tour(signals) if choice == "tour" else choice == "ready"
 
 
-async def _tour(signals: Signals) -> bool:
+async def _run_tour(signals: Signals) -> bool:
     """Whether the user has left it for a real session."""
     from codewhale.session.tour import OPENING_PROMPT, open_tour
 

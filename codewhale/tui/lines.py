@@ -49,9 +49,8 @@ class LineRunner:
             case replies.Document(title, text, syntax):
                 await Viewer(title, Block(syntax, text), painter).ask(self._app)
             case replies.Preview(preview_id, document, verb):
-                if await Viewer(document.title, Block(document.syntax, document.text), painter, verb).ask(
-                    self._app
-                ):
+                viewer = Viewer(document.title, Block(document.syntax, document.text), painter, verb)
+                if await viewer.ask(self._app):
                     await self.show(await self._client.request(requests.Confirm(preview_id)))
             case replies.Choices():
                 await self._choose(reply)
@@ -68,7 +67,7 @@ class LineRunner:
             self._main.update_soon()
 
     def stop_newest_command(self) -> bool:
-        """Whether there was one."""
+        """Stop the newest of the user's `!` commands, and return whether there was one."""
         for _, scope in reversed(self._running.values()):
             scope.cancel()
             return True
@@ -77,10 +76,8 @@ class LineRunner:
     async def _choose(self, choices: replies.Choices) -> None:
         from codewhale.tui.dialogs import Picker
 
-        picker, composer = (
-            Picker(choices.title, choices.labels, choices.current, free=choices.takes_others),
-            self._main.composer,
-        )
+        picker = Picker(choices.title, choices.labels, choices.current, free=choices.takes_others)
+        composer = self._main.composer
         if not (value := await picker.ask(self._app)):
             return
         if choices.needs_more:
@@ -96,10 +93,8 @@ class LineRunner:
             self._running[call.id] = (block, scope)
             try:
                 ran = await self._client.request(requests.RunCommand(line, agent_id, call.id))
-                block.result, block.expanded = (
-                    ToolResult(call_id=call.id, content=ran.text, is_error=ran.failed),
-                    True,
-                )
+                block.result = ToolResult(call_id=call.id, content=ran.text, is_error=ran.failed)
+                block.expanded = True
             finally:
                 del self._running[call.id]
                 block.state = "" if block.result else "stopped"

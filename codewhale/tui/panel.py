@@ -62,10 +62,14 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         for record, stem, under in ((root, "", ""), *outline):
             last = record is self._agents.newest(record.lineage)
             goes_on = (not last and not record.is_root) or bool(self._agents.children(record))
-            indent = under + ("│ " if goes_on else "  ") + "  " * bool(record.resumed_from)
+            indent = under + ("│ " if goes_on else "  ")
+            if record.resumed_from:
+                indent += "  "
             self._rows += [_Row(record, stem, "name"), _Row(record, indent, "figures")]
-            self._rows += [_Row(record, indent, "fork")] * bool(record.forked_from)
-            self._rows += [_Row(record, indent, "detail")] * bool(record.reason or record.status == "running")
+            if record.forked_from:
+                self._rows.append(_Row(record, indent, "fork"))
+            if record.reason or record.status == "running":
+                self._rows.append(_Row(record, indent, "detail"))
 
     def select(self, lineage: str) -> None:
         self.selected = lineage
@@ -74,10 +78,8 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         self.redraw()
 
     def action_step(self, step: int) -> None:
-        order = [
-            self._agents.root.lineage,
-            *(each.lineage for each in self._agents.descendants(self._agents.root)),
-        ]
+        root = self._agents.root
+        order = [root.lineage, *(child.lineage for child in self._agents.descendants(root))]
         self._look_at(order[min(max(order.index(self.selected) + step, 0), len(order) - 1)])
 
     def on_click(self, event: events.Click) -> None:
@@ -133,13 +135,11 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
             name = one_line(record.name, max(6, room - len(role) - 14))
             return [sign, (name, "bold"), (f"  {role}  {record.short_id}", palette.muted)]
         if row.part == "figures":
-            word = (
-                "needs approval"
-                if asking
-                else "idle"
-                if record.is_root and record.status == "completed"
-                else record.status
-            )
+            word: str = record.status
+            if asking:
+                word = "needs approval"
+            elif record.is_root and record.status == "completed":
+                word = "idle"
             figures = ["", *_figures(record, self._agents)]
             gap = " · " if len(word + " · ".join(figures)) <= room else " "
             return [(word, colour), (gap.join(figures), palette.muted)]
@@ -154,13 +154,10 @@ def _figures(record: AgentRecord, agents: Tree) -> list[str]:
     rolled_up = record is agents.newest(record.lineage) and not record.is_root and agents.children(record)
     usage = agents.usage(record, with_descendants=True) if rolled_up else record.usage
     end = time.time() if record.live else record.ended_at
-    figures = [
-        count(record.steps, "step"),
-        duration(end - record.created_at) if end and not record.is_root else "",
-    ]
+    figures = [count(record.steps, "step")]
+    if end and not record.is_root:
+        figures.append(duration(end - record.created_at))
     if usage.tokens:
-        figures += [
-            "Σ" * bool(rolled_up) + short_number(usage.tokens),
-            usage.short_cost(),
-        ]
+        tokens = short_number(usage.tokens)
+        figures += [f"Σ{tokens}" if rolled_up else tokens, usage.short_cost()]
     return list(filter(None, figures))

@@ -38,7 +38,7 @@ class Rows(Widget, Generic[T]):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def focus_on_click(self) -> bool:
-        return False  # typing goes on into the composer
+        return False  # A click leaves the focus alone, so that typing goes on into the composer.
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._wanted, self._base_style = self.rows_in_view(), self.rich_style

@@ -103,7 +103,8 @@ class MainScreen(Screen[None]):
                 return  # The tick of each second is enough for the panel.
         else:
             self.chat.is_stale = self._root_chat.is_stale = True
-            self._tree_is_stale |= isinstance(event, AgentUpdated | WholeView)
+            if isinstance(event, AgentUpdated | WholeView):
+                self._tree_is_stale = True
         self.update_soon()
 
     def show_note(self, block: Block) -> Block:
@@ -212,7 +213,7 @@ class MainScreen(Screen[None]):
         self.transcript.action_follow()
 
     def action_unfold(self) -> None:
-        self.transcript.unfold ^= True
+        self.transcript.unfold = not self.transcript.unfold
         self.transcript.redraw()
 
     async def action_search(self) -> None:

@@ -64,9 +64,8 @@ class ScreenCommands:
 
         rows = [*help_rows(self._view.facts.commands, on_screen=True), "\t"]
         rows += [f"{key}\t{does}" for key, does in KEYS.items()]
-        await Viewer("Commands and keys", Block("table", "\n".join(rows)), self._main.transcript.painter).ask(
-            self._app
-        )
+        table = Block("table", "\n".join(rows))
+        await Viewer("Commands and keys", table, self._main.transcript.painter).ask(self._app)
 
     async def _new(self, given: str) -> None:
         await self._leave_for(None)

@@ -38,9 +38,11 @@ class SetupApp(ThemedApp[Literal["ready", "tour"]]):
 
     def _choices(self) -> dict[str, str]:
         usable = self._first_run.usable_providers()
-        return {
+        providers = {
             name: f"Use {name}, with {variable or 'its settings'}" for name, variable in usable.items()
-        } | {
+        }
+        return {
+            **providers,
             ":key": "Enter a key: Anthropic, OpenAI, Gemini, OpenRouter and others",
             ":server": "Enter a server's address: Ollama, LM Studio, llama.cpp, vLLM",
             ":tour": "Take the tour: no key and no network",
@@ -59,11 +61,8 @@ class SetupApp(ThemedApp[Literal["ready", "tour"]]):
     async def _enter_key(self) -> str | None:
         if not (provider := await Picker("Whose key?", {name: name for name in HOSTED_PROVIDERS}).ask(self)):
             return None
-        if not (
-            key := await Question(f"The key. It is saved in {keys_file()}, for you alone.", secret=True).ask(
-                self
-            )
-        ):
+        question = Question(f"The key. It is saved in {keys_file()}, for you alone.", secret=True)
+        if not (key := await question.ask(self)):
             return None
         self._first_run.save_key(provider, key)
         return provider

@@ -51,8 +51,6 @@ class Suggestions:
         if self._files_workspace != record.spec.workspace or time.monotonic() > self._files_expire:
             with suppress(CodewhaleError):
                 self._files = await self._client.request(ListFiles(record.id))
-                self._files_workspace, self._files_expire = (
-                    record.spec.workspace,
-                    time.monotonic() + FILE_LIST_SECONDS,
-                )
+                self._files_workspace = record.spec.workspace
+                self._files_expire = time.monotonic() + FILE_LIST_SECONDS
         return self._files

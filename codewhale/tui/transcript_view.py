@@ -13,7 +13,7 @@ from codewhale.tui.chat import Block
 from codewhale.tui.drawing import Painter
 from codewhale.tui.rows import Rows
 
-_CLOSE = ("tool", "reasoning", "notice")  # these follow one another with no blank line between
+_CLOSE = ("tool", "reasoning", "notice")  # These follow one another with no blank line between.
 
 Place = tuple[int, int]
 
@@ -46,7 +46,7 @@ class TranscriptView(Rows[_Row], can_focus=True):
     def __init__(self, painter: Painter, blocks: list[Block] | None = None, follow: bool = True) -> None:
         super().__init__(painter)
         self.blocks = blocks if blocks is not None else []
-        self.top: Place | None = None if follow else (0, 0)  # None follows the end
+        self.top: Place | None = None if follow else (0, 0)  # With None, the view follows the end.
         self.unfold, self.spaced = False, True
         self.picked: tuple[int, int] | None = None  # where the selection began, and where its cursor is
         self._view: list[Place] = []
@@ -64,15 +64,19 @@ class TranscriptView(Rows[_Row], can_focus=True):
 
     def find(self, text: str, step: int = -1, again: bool = False) -> bool:
         """Select the next block that holds `text`, going up by default and wrapping round."""
+        if not text:
+            return False
         total, wanted = len(self.blocks), text.casefold()
-        start = self.picked[1] + step * again if self.picked else total - 1
-        for at in ((start + step * offset) % total for offset in range(total if text else 0)):
+        start = total - 1
+        if self.picked:
+            start = self.picked[1] + step if again else self.picked[1]
+        for offset in range(total):
+            at = (start + step * offset) % total
             if wanted in self.blocks[at].source.casefold():
                 self.blocks[at].expanded = True
                 self.picked = (at, at)
-                line = next(
-                    (n for n, each in enumerate(self._lines(at)) if wanted in each.text.casefold()), 0
-                )
+                texts = (strip.text.casefold() for strip in self._lines(at))
+                line = next((number for number, shown in enumerate(texts) if wanted in shown), 0)
                 self.top = self._moved((at, line), -self.size.height // 3)
                 self.scroll_by(0)
                 return True
@@ -99,15 +103,16 @@ class TranscriptView(Rows[_Row], can_focus=True):
     def action_fold(self) -> None:
         if self.picked and self.picked[1] < len(self.blocks):
             self.top = self.top or self._last_page()
-            self.blocks[self.picked[1]].expanded ^= True
+            block = self.blocks[self.picked[1]]
+            block.expanded = not block.expanded
             self.scroll_by(0)
 
     def action_copy(self) -> None:
         if self.picked:
             chosen = self.blocks[min(self.picked) : max(self.picked) + 1]
             whole = [
-                each.text.rstrip() if each.kind == "text" and len(chosen) > 1 else each.source
-                for each in chosen
+                block.text.rstrip() if block.kind == "text" and len(chosen) > 1 else block.source
+                for block in chosen
             ]
             self.post_message(self.Copied("\n\n".join(whole)))
 
@@ -137,9 +142,9 @@ class TranscriptView(Rows[_Row], can_focus=True):
         self._view, rows = [], list[_Row]()
         while len(rows) < height and at < len(self.blocks):
             picked = bool(self.picked and min(self.picked) <= at <= max(self.picked))
-            for offset, each in enumerate(self._lines(at)[line : line + height - len(rows)]):
+            for offset, strip in enumerate(self._lines(at)[line : line + height - len(rows)]):
                 self._view.append((at, line + offset))
-                rows.append(_Row(each, picked and bool(each.cell_length), False))
+                rows.append(_Row(strip, picked and bool(strip.cell_length), False))
             at, line = at + 1, 0
         if self.top and rows and self._view[-1] < self._end():
             rows[-1] = rows[-1]._replace(more_below=True)
