@@ -100,7 +100,7 @@ def codewhale() -> None:
 @_opening
 def tui(prompt: str | None, **opening: Any) -> None:
     """Open the terminal UI (the default)."""
-    _need_terminal()
+    _require_terminal()
     with _loading():
         from codewhale.tui.launch import launch
 
@@ -228,7 +228,7 @@ def trust(yes: bool) -> None:
 @codewhale.command()
 def tour() -> None:
     """A guided tour with a scripted model: no key, no network."""
-    _need_terminal()
+    _require_terminal()
     with _loading():
         from codewhale.tui.launch import launch
 
@@ -256,14 +256,14 @@ def completion(shell: str) -> None:
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """What an import makes lives for ever, yet collecting among it would take a tenth of the start."""
+    """Pause garbage collection while importing: it would find nothing, and take a tenth of the start."""
     gc.disable()
     yield
     gc.freeze()
     gc.enable()
 
 
-def _need_terminal() -> None:
+def _require_terminal() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `codewhale exec`.")
 

@@ -28,7 +28,7 @@ Act = Callable[[Client, Printer], Awaitable[Reply]]
 
 def execute(options: Options, prompt: str | None, as_json: bool) -> int:
     prompt = None if prompt == "-" else prompt
-    piped = _piped(needed=not prompt and options.resume is None)
+    piped = _read_piped_input(needed=not prompt and options.resume is None)
     text = "\n\n".join(filter(None, [(prompt or "").strip(), piped]))
     if not text and options.resume is None:
         raise UsageError("Give a prompt, as an argument or on stdin. To carry on a session, add --continue.")
@@ -115,7 +115,7 @@ def _exit_code(printer: Printer) -> int:
     return 3 if any(record.cause in UNCHOSEN for record in ran) else 0
 
 
-def _piped(needed: bool) -> str:
+def _read_piped_input(needed: bool) -> str:
     """A pipe that stays silent is not waited for, unless it has to give the prompt: CI often leaves one open."""
     if stat.S_ISCHR(os.fstat(0).st_mode):
         return ""

@@ -21,7 +21,7 @@ class Printer:
         self._stdout, self._stderr, self._as_json = output.stdout, output.stderr, as_json
         self._usage = Usage()
         self._statuses: dict[str, str] = {}
-        self._ran: set[str] = set()  # lineages
+        self._ran: set[str] = set()  # the lineages that have been live
 
     def begin(self, first: ClientEvent) -> None:
         self.view = SessionView(first)
@@ -46,7 +46,7 @@ class Printer:
     def tell(self, text: str) -> None:
         self._say(text)
         if self._as_json:
-            self._json(self.view.tree.root.id, "notice", {"text": text})
+            self._write_json(self.view.tree.root.id, "notice", {"text": text})
 
     def result(self, record: AgentRecord, instead: Accepted | Said | None) -> None:
         """The agent's answer, or `instead` the news that it was only queued, or a command's reply."""
@@ -63,7 +63,7 @@ class Printer:
                 "text": text or "",
                 "reason": reason,
             }
-            self._json(record.id, "result", {**outcome, "usage": self._usage.model_dump()})
+            self._write_json(record.id, "result", {**outcome, "usage": self._usage.model_dump()})
             return
         if text:
             self._stdout.write_line(printable(text) if self._stdout.is_terminal else text)
@@ -82,7 +82,7 @@ class Printer:
         self._statuses[record.id] = record.status
         line = f"{SIGNS[record.status]} {record.label} {record.status}"
         if self._as_json:
-            self._json(record.id, "agent", self.view.tree.describe(record))
+            self._write_json(record.id, "agent", self.view.tree.describe(record))
         elif record.reason:
             self._say(f"{line}: {record.reason}")
         elif not record.is_root and record.status not in ("queued", "waiting"):
@@ -95,9 +95,9 @@ class Printer:
             for line in _progress(event):
                 self._say(line if record.is_root else f"[{record.name}] {line}")
         elif described := _as_json(event):
-            self._json(record.id, *described)
+            self._write_json(record.id, *described)
 
-    def _json(self, agent_id: str, kind: str, fields: Json) -> None:
+    def _write_json(self, agent_id: str, kind: str, fields: Json) -> None:
         self._stdout.write_line(json.dumps({"type": kind, "agent_id": agent_id, **fields}))
 
     def _say(self, text: str) -> None:
@@ -105,7 +105,7 @@ class Printer:
 
 
 def _as_json(event: Event) -> tuple[str, Json] | None:
-    """Its type and fields. docs/headless.md lists them, and released ones stay."""
+    """The event's type and fields. docs/headless.md lists them, and scripts rely on the released ones."""
     match event:
         case AssistantMessage():
             calls = [

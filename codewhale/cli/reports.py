@@ -25,12 +25,8 @@ def agents(session: str | None, as_json: bool) -> None:
     with look_at_session(Path.cwd(), session) as saved:
         tree = saved.tree
         if as_json:
-            print(
-                json.dumps(
-                    [tree.describe(record) for record in tree.records.values() if not record.is_root],
-                    indent=2,
-                )
-            )
+            children = [tree.describe(record) for record in tree.records.values() if not record.is_root]
+            print(json.dumps(children, indent=2))
         else:
             print(printable("\n".join(["root", *(describe_tree(tree) or ["(no children)"])])))
         _warn(*saved.damage)
