@@ -41,12 +41,11 @@ _PLAN: dict[str, Any] = {"pending": "pending", "doing": "in_progress", "done": "
 class Relay:
     def __init__(self, client: Client, view: SessionView, editor: acp.Client) -> None:
         self.client, self.view, self._editor = client, view, editor
-        self.cancelled = False  # the present prompt
+        self.cancelled = False  # Whether the editor has cancelled the present prompt.
         self._asked: set[str] = set()
         self._statuses: dict[str, str] = {}
-        self._steps: dict[
-            str, int
-        ] = {}  # By lineage, since a provider's call ids can repeat from step to step.
+        # Steps are counted by lineage, since a provider's call ids can repeat from step to step.
+        self._steps: dict[str, int] = {}
 
     async def follow(self, events: AsyncIterator[ClientEvent]) -> None:
         async with anyio.create_task_group() as asking:
@@ -69,17 +68,12 @@ class Relay:
         await self._send(schema.AgentMessageChunk(content=_block(f"\n\n{text}\n\n")))
 
     async def offer_commands(self) -> None:
-        offered = [
-            schema.AvailableCommand.model_validate(
-                {
-                    "name": name,
-                    "description": command.summary,
-                    "input": {"hint": command.usage} if command.usage else None,
-                }
-            )
-            for name, command in self.view.facts.commands.items()
-            if not command.needs_screen
-        ]
+        offered = []
+        for name, command in self.view.facts.commands.items():
+            if not command.needs_screen:
+                hint = {"hint": command.usage} if command.usage else None
+                fields = {"name": name, "description": command.summary, "input": hint}
+                offered.append(schema.AvailableCommand.model_validate(fields))
         await self._send(schema.AvailableCommandsUpdate(available_commands=offered))
 
     async def replay(self) -> None:

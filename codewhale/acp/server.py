@@ -73,7 +73,7 @@ class EditorAgent:
         with _as_request_error():
             relay = self._relay(session_id)
             relay.cancelled = False
-            await _act(relay, "\n".join(map(_text, prompt)).strip())
+            await _send_line(relay, "\n".join(map(_text, prompt)).strip())
             await relay.client.request(requests.WaitUntilIdle())
         return schema.PromptResponse(stop_reason="cancelled" if relay.cancelled else "end_turn")
 
@@ -94,11 +94,11 @@ class EditorAgent:
         options = replace(
             self._options, workspace=folder, resume=session_id or None, mcp=dict(map(_server, servers or []))
         )
-        relay: Relay = await self._tasks.start(self._hold, options)
+        relay: Relay = await self._tasks.start(self._run_session, options)
         self._relays[relay.view.facts.id] = relay
         return relay
 
-    async def _hold(self, options: Options, task_status: TaskStatus[Relay]) -> None:
+    async def _run_session(self, options: Options, task_status: TaskStatus[Relay]) -> None:
         async with open_client(options) as client:
             events = client.events()
             relay = Relay(client, SessionView(await anext(events)), self._editor)
@@ -108,7 +108,7 @@ class EditorAgent:
             await relay.follow(events)
 
 
-async def _act(relay: Relay, text: str) -> None:
+async def _send_line(relay: Relay, text: str) -> None:
     """In an editor, a text is a prompt unless it begins with one of the commands that were offered."""
     command = relay.view.facts.commands.get(read_line(text).name)
     if not command or command.needs_screen:
@@ -137,14 +137,10 @@ def _text(block: Any) -> str:
 
 def _server(server: Any) -> tuple[str, McpServer]:
     if isinstance(server, schema.McpServerStdio):
-        return server.name, McpServer(
-            command=server.command,
-            args=server.args,
-            env={variable.name: variable.value for variable in server.env},
-        )
-    return server.name, McpServer(
-        url=server.url, headers={header.name: header.value for header in server.headers}
-    )
+        env = {variable.name: variable.value for variable in server.env}
+        return server.name, McpServer(command=server.command, args=server.args, env=env)
+    headers = {header.name: header.value for header in server.headers}
+    return server.name, McpServer(url=server.url, headers=headers)
 
 
 def _modes(view: SessionView) -> schema.SessionModeState:
