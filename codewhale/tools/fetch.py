@@ -20,7 +20,7 @@ class Fetch(AgentBoundTool[FetchArguments]):
     name, arguments, begins_itself = "fetch", FetchArguments, True
 
     async def run(self, call: Call, arguments: FetchArguments) -> ToolResult:
-        from codewhale.tools import web  # with httpx, which would slow the first paint
+        from codewhale.tools import web  # It imports httpx, which would slow the first paint.
 
         url, approved = web.address(arguments.url), None
         for _ in range(MAX_REDIRECTS + 1):
@@ -32,9 +32,9 @@ class Fetch(AgentBoundTool[FetchArguments]):
             response, body = await web.get(url)
             if not response.next_request:
                 text = await anyio.to_thread.run_sync(web.as_text, response, body, abandon_on_cancel=True)
-                status = f"[{url} answered {response.status_code}]\n" * response.is_error
-                return call.result(
-                    self.context.session_tools.bounded(status + text, call.limit), is_error=response.is_error
-                )
+                if response.is_error:
+                    text = f"[{url} answered {response.status_code}]\n{text}"
+                text = self.context.session_tools.bounded(text, call.limit)
+                return call.result(text, is_error=response.is_error)
             url = response.next_request.url
         raise ToolError(f"{arguments.url} redirects more than {MAX_REDIRECTS} times.")

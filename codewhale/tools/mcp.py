@@ -41,11 +41,10 @@ class Server:
     ):
         self.name, self.settings = name, settings
         self.prefix = f"mcp__{_legal(name)}__"
-        self.tools: dict[
-            str, tuple[str, ToolSpec]
-        ] = {}  # by our name: the server's name for it, and its spec
+        # Our name for each tool maps to the server's name for it, and its spec.
+        self.tools: dict[str, tuple[str, ToolSpec]] = {}
         self.readers: set[str] = set()  # the tools that the server declares to be read-only
-        self.settled = anyio.Event()  # the present attempt to connect is over
+        self.settled = anyio.Event()  # It is set when the present attempt to connect is over.
         self._session_tools, self._folder, self._tell = session_tools, folder, tell
         self._log = session_tools.output / f"mcp-{_legal(name)}.log"
         self._client: Client | None = None
@@ -60,7 +59,8 @@ class Server:
 
     async def serve(self) -> None:
         await anyio.to_thread.run_sync(import_module, "mcp", abandon_on_cancel=True)
-        logging.getLogger("mcp").addHandler(logging.NullHandler())  # or it would write over the screen
+        # With no handler, the library's log would be written over the screen.
+        logging.getLogger("mcp").addHandler(logging.NullHandler())
         while True:
             again, settled = self._again, self.settled
             try:
@@ -72,9 +72,8 @@ class Server:
                         await again.wait()
             except Exception as error:
                 said = saved_output(self._log).strip().splitlines()[-1:]
-                self._problem = self._session_tools.keys.redact(
-                    one_line(": ".join([_cause(error), *said]), 300)
-                )
+                problem = one_line(": ".join([_cause(error), *said]), 300)
+                self._problem = self._session_tools.keys.redact(problem)
                 if not settled.is_set():
                     self._tell(f"The MCP server {self.name} failed: {self._problem}")
             self._client = None
@@ -111,9 +110,8 @@ class Server:
                 private_folder(self._log.parent)
                 self._log.touch(mode=0o600)
                 self._log.write_bytes(b"")
-                argv = enrolled(
-                    [expand_variables(each) for each in (settings.command or "", *settings.args)], self._log
-                )
+                words = [expand_variables(word) for word in (settings.command or "", *settings.args)]
+                argv = enrolled(words, self._log)
                 own = {name: expand_variables(value) for name, value in settings.env.items()}
                 environment = self._session_tools.keys.environment() | own
                 program = StdioServerParameters(
@@ -128,7 +126,7 @@ class Server:
             page = await client.list_tools(cursor=cursor)
             for tool in page.tools:
                 name = self.prefix + _legal(tool.name)
-                if len(name) > 64 or name in tools:  # the most that providers take
+                if len(name) > 64 or name in tools:  # Providers take no name longer than that.
                     name = f"{name[:55]}_{hashlib.sha256(tool.name.encode()).hexdigest()[:8]}"
                 schema = {"type": "object", "properties": {}, **tool.input_schema}
                 spec = ToolSpec(
@@ -173,7 +171,7 @@ class McpServers:
     def tool(self, name: str, context: ToolContext) -> "McpTool | None":
         """A stored tool may be called before its server has connected, so a prefix is enough."""
         fitting = [server for server in self.servers if name.startswith(server.prefix[:55])]
-        server = max(fitting, key=lambda each: (name in each.tools, len(each.prefix)), default=None)
+        server = max(fitting, key=lambda server: (name in server.tools, len(server.prefix)), default=None)
         return McpTool(context, server, name) if server else None
 
 
@@ -194,7 +192,7 @@ class McpTool(AgentBoundTool[Json]):
             raise ToolError(f"not run: the MCP server {server.name} no longer has this tool.")
         self._check_posture()
         await self.gate.check_call(call, self.name, to_json(arguments))
-        self._check_posture()  # the mode may have changed while the user thought
+        self._check_posture()  # The mode may have changed while the user was deciding.
         client = await server.connected()
         await call.begin()
         try:
@@ -207,9 +205,8 @@ class McpTool(AgentBoundTool[Json]):
         except Exception as error:
             from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-            if isinstance(error, MCPError) and not isinstance(
-                error, ConnectionClosedError | SessionNotFoundError
-            ):
+            connection_broke = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if isinstance(error, MCPError) and not connection_broke:
                 raise ToolError(f"The MCP server {server.name} answered: {error}") from error
             server.reconnect()
             raise ToolError(
@@ -245,8 +242,6 @@ def _legal(name: str) -> str:
 def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return (
-        "no answer before the deadline"
-        if isinstance(error, TimeoutError)
-        else str(error) or type(error).__name__
-    )
+    if isinstance(error, TimeoutError):
+        return "no answer before the deadline"
+    return str(error) or type(error).__name__

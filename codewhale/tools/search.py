@@ -36,7 +36,8 @@ _PORTABLE = re.compile(
     r"|(?:[*+?]|\{\d+(?:,\d*)?\})(?!\+)|(?![\\\[{(*+?])[ -~])*+",
     re.ASCII,
 )
-_ODD_BYTE = r"(?-u:[\x00-\x08\x0b-\x1f\x7f-\xff])"  # rg and we may read a file that has one differently
+# rg and we may read a file differently if it has one of these bytes.
+_ODD_BYTE = r"(?-u:[\x00-\x08\x0b-\x1f\x7f-\xff])"
 
 A = TypeVar("A")
 
@@ -58,12 +59,14 @@ class _Search(AgentBoundTool[A]):
             raise ToolError(
                 f"The search took over {SEARCH_SECONDS} s. Narrow the pattern or the path."
             ) from None
-        lines[most:] = [f"[more than {most}: narrow the pattern or the path]"] * (len(lines) > most)
+        if len(lines) > most:
+            lines[most:] = [f"[more than {most}: narrow the pattern or the path]"]
         return call.result(clean("\n".join(lines)) or "No matches.")
 
     def _files(self, place: Path, pattern: str | None, deadline: float) -> Iterator[str]:
         if not place.is_dir():
-            yield from [str(place)] * place.is_file()
+            if place.is_file():
+                yield str(place)
             return
         prefix = os.path.join(place, "")
         matches = _glob(pattern.removeprefix(prefix)) if pattern else bool
@@ -109,7 +112,7 @@ class Grep(_Search[GrepArguments]):
         )
 
     def _search(self, place: Path, arguments: GrepArguments) -> Iterator[str]:
-        import regex  # unlike `re`, it takes a timeout and lets go of the GIL
+        import regex  # Unlike `re`, it takes a timeout and lets go of the GIL.
 
         try:
             pattern = regex.compile(arguments.pattern, regex.MULTILINE)
@@ -120,21 +123,22 @@ class Grep(_Search[GrepArguments]):
         def find(text: str) -> regex.Match[str] | None:
             return pattern.search(text, concurrent=True, timeout=max(1e-6, deadline - time.monotonic()))
 
-        files, portable = self._files(place, arguments.glob, deadline), _PORTABLE.fullmatch(arguments.pattern)
-        for path in _candidates(files, arguments.pattern, self.rights.root) if portable else files:
+        files = self._files(place, arguments.glob, deadline)
+        if portable := _PORTABLE.fullmatch(arguments.pattern):
+            files = _candidates(files, arguments.pattern, self.rights.root)
+        for path in files:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            text = self.context.session_tools.keys.redact(
-                _searchable(path)
-            )  # before a line is cut in the middle of one
+            # Keys are redacted first, because shortening a line could cut one in two.
+            text = self.context.session_tools.keys.redact(_read_searchable(path))
             if text and (not portable or find(text)):
                 for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
                     if match := find(line):
-                        yield f"{self.rights.show(Path(path))}:{number}:{_around(line, match.start())}"
+                        yield f"{self.rights.show(Path(path))}:{number}:{_excerpt(line, match.start())}"
 
 
 def _candidates(files: Iterator[str], pattern: str, checkout: Path) -> Iterator[str]:
-    """Without the files in which `rg` is sure that there is no match."""
+    """The files, without those in which `rg` is sure that there is no match."""
     if not (program := find_program("rg", checkout)):
         yield from files
         return
@@ -152,12 +156,17 @@ def _candidates(files: Iterator[str], pattern: str, checkout: Path) -> Iterator[
         yield from batch
 
 
-def _around(line: str, place: int) -> str:
+def _excerpt(line: str, place: int) -> str:
     start = max(0, min(place - MAX_LINE // 2, len(line) - MAX_LINE))
-    return "…" * (start > 0) + line[start : start + MAX_LINE] + "…" * (start + MAX_LINE < len(line))
+    excerpt = line[start : start + MAX_LINE]
+    if start > 0:
+        excerpt = "…" + excerpt
+    if start + MAX_LINE < len(line):
+        excerpt += "…"
+    return excerpt
 
 
-def _searchable(path: str) -> str:
+def _read_searchable(path: str) -> str:
     with suppress(OSError), open(path, "rb") as file:
         data = file.read(8192)
         if len(data) == 8192 and b"\0" not in data:

@@ -24,7 +24,7 @@ class Todo(AgentBoundTool[TodoArguments]):
 
     @property
     def spec(self) -> ToolSpec:
-        """Spelled out, since not every provider follows a `$ref`."""
+        """The schema is written out by hand, since not every provider follows a `$ref`."""
         fields = {"text": {"type": "string"}, "status": {"type": "string", "enum": list(BOXES)}}
         items = {"type": "array", "items": {"type": "object", "properties": fields, "required": list(fields)}}
         return ToolSpec(

@@ -31,7 +31,7 @@ def list_files(folder: Path) -> list[str]:
 def walk(folder: Path) -> Iterator[str]:
     """Absolute paths in sorted order. Links are passed over, and `folder` is entered even if it is ignored."""
     root = repository_root(folder)
-    above = [each for parent in folder.parents if parent.is_relative_to(root) for each in _ignores_of(parent)]
+    above = [rule for parent in folder.parents if parent.is_relative_to(root) for rule in _ignores_of(parent)]
     waiting = [(os.path.join(folder, ""), above)]
     while waiting:
         path, ignores = waiting.pop()
@@ -51,7 +51,7 @@ def walk(folder: Path) -> Iterator[str]:
 def _names(folder: str) -> set[str]:
     with suppress(OSError), os.scandir(folder) as entries:
         return {
-            entry.name + "/" * is_folder
+            entry.name + "/" if is_folder else entry.name
             for entry in entries
             if (is_folder := entry.is_dir(follow_symlinks=False)) or entry.is_file(follow_symlinks=False)
         }
@@ -72,12 +72,13 @@ def _parsed(text: str) -> list[_Lines]:
     runs = []
     for negated, run in groupby(reversed(usable), lambda line: line.startswith("!")):
         names, paths = list[str](), list[str]()
-        for line in (each.removeprefix("!") for each in run):
-            with suppress(ValueError):  # git passes over a bad line too
+        for written in run:
+            line = written.removeprefix("!")
+            with suppress(ValueError):  # Git passes over a bad line too.
                 compiled([line])
                 if "/" in line.rstrip("/"):
                     paths.append(line)
-                else:  # far cheaper against the name alone
+                else:  # Matching against the name alone is far cheaper.
                     names.append(f"/{line}")
         runs.append(_Lines(not negated, compiled(names), compiled(paths)))
     return runs

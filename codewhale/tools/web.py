@@ -47,4 +47,6 @@ def as_text(response: httpx.Response, body: bytes) -> str:
         from markdownify import markdownify
 
         text = re.sub(r"\n{3,}", "\n\n", markdownify(text, heading_style="ATX", strip=["img"])).strip()
-    return text + f"\n[Only the first {MAX_PAGE_BYTES:,} bytes were fetched.]" * (len(body) == MAX_PAGE_BYTES)
+    if len(body) == MAX_PAGE_BYTES:
+        text += f"\n[Only the first {MAX_PAGE_BYTES:,} bytes were fetched.]"
+    return text
