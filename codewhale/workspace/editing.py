@@ -28,7 +28,7 @@ def edited(content: bytes, old: str, new: str, replace_all: bool) -> bytes:
     starts = _places(view, old, 11 if not replace_all else None)
     spans = [(start, start + len(old), new) for start in starts] or _loose_matches(view, old, new)
     if not spans:
-        raise ToolError(f"old_string was not found.{_nearest(view, old)}")
+        raise ToolError(f"old_string was not found.{_describe_nearest(view, old)}")
     if len(spans) > 1 and not replace_all:
         lines = ", ".join(str(view.count("\n", 0, start) + 1) for start, _, _ in spans[:10])
         raise ToolError(
@@ -40,17 +40,13 @@ def edited(content: bytes, old: str, new: str, replace_all: bool) -> bytes:
     is_utf8, pieces, done = not _ODD_BYTE.search(text), [bom], 0
     for start, end, replacement in spans:
         start, end = (place + bisect_left(crlfs, place) for place in (start, end))
-        if start < done:  # it overlaps the match before it
+        if start < done:  # This match overlaps the one before it.
             continue
-        nearby = (
-            endings[min(bisect_left(endings, start, key=re.Match.start), len(endings) - 1)]
-            if endings
-            else None
-        )
-        pieces += [
-            text[done:start],
-            _fitted(text[start:end], replacement, nearby[0] if nearby else "\n", is_utf8),
-        ]
+        ending = "\n"
+        if endings:
+            following = bisect_left(endings, start, key=re.Match.start)
+            ending = endings[min(following, len(endings) - 1)][0]
+        pieces += [text[done:start], _fitted(text[start:end], replacement, ending, is_utf8)]
         done = end
     return "".join([*pieces, text[done:]]).encode(errors="surrogateescape")
 
@@ -73,11 +69,11 @@ def as_seen(text: str) -> str:
 
 
 def diff(name: str, before: bytes | None, after: bytes | None) -> str:
-    old, new = (_LINE.findall(as_seen(_decoded(each or b"")[1])) for each in (before, after))
+    old, new = (_LINE.findall(as_seen(_decoded(content or b"")[1])) for content in (before, after))
     start, end = _shared_ends(old, new)
     start, end = max(0, start - 3), max(0, end - 3)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if max(len(old), len(new)) <= MAX_DIFFED_LINES:  # matching lines up takes quadratic time
+    if max(len(old), len(new)) <= MAX_DIFFED_LINES:  # Matching lines up takes quadratic time.
         lines = list(difflib.unified_diff(old, new))[2:]
     elif len(old) == len(new):
         changed = (at for at in range(len(old)) if old[at] != new[at])
@@ -87,15 +83,15 @@ def diff(name: str, before: bytes | None, after: bytes | None) -> str:
     else:
         lines = [
             f"@@ -1,{len(old)} +1,{len(new)} @@\n",
-            *(f"-{each}" for each in old),
-            *(f"+{each}" for each in new),
+            *(f"-{line}" for line in old),
+            *(f"+{line}" for line in new),
         ]
     lines = [line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file" for line in lines]
 
     def renumbered(line: str) -> str:
-        return (
-            re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + start), line) if line.startswith("@@") else line
-        )
+        if not line.startswith("@@"):
+            return line
+        return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
 
     return "\n".join([f"--- {name}", f"+++ {name}", *map(renumbered, lines)])
 
@@ -139,7 +135,7 @@ def _fitted(original: str, new: str, ending: str, is_utf8: bool) -> str:
     fresh = "".join(line for line, place in zip(new_lines, kept, strict=True) if place is None)
     if not is_utf8 and (
         fresh.count("\ufffd") not in (0, len(odd))
-        or any(each > "\x7f" for each in set(fresh) - set(clean(replaced)))
+        or any(character > "\x7f" for character in set(fresh) - set(clean(replaced)))
     ):
         raise ToolError(
             "This file is not UTF-8, so only ASCII can be added. Leave each \ufffd as it is, or convert it."
@@ -163,13 +159,12 @@ def _loose_matches(view: str, old: str, new: str) -> list[_Span]:
     lines, wanted = view.split("\n"), old.strip("\n").split("\n")
     squeezed = ["".join(line.split()) for line in lines]
     haystack, needle = "\n".join(["", *squeezed, ""]), "\n".join("".join(line.split()) for line in wanted)
-    line_at = {
-        offset: at for at, offset in enumerate(accumulate((len(each) + 1 for each in squeezed), initial=1))
-    }
+    squeezed_offsets = accumulate((len(line) + 1 for line in squeezed), initial=1)
+    line_at = {offset: at for at, offset in enumerate(squeezed_offsets)}
     offsets = list(accumulate((len(line) + 1 for line in lines), initial=0))
     body = new.removeprefix("\n" * (len(old) - len(old.lstrip("\n"))))
     body = body.removesuffix("\n" * (len(old) - len(old.rstrip("\n"))))
-    spans, step = [], _step(lines)
+    spans, step = [], _indent_step(lines)
     for place in _places(haystack, f"\n{needle}\n"):
         first = line_at[place + 1]
         found = lines[first : first + len(wanted)]
@@ -182,7 +177,7 @@ def _indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def _step(lines: list[str]) -> str:
+def _indent_step(lines: list[str]) -> str:
     """One level of indentation, as these lines mostly have it."""
     indents = pairwise(_indent(line) for line in lines if line.strip())
     steps = Counter(deep.removeprefix(shallow) for shallow, deep in indents if deep.startswith(shallow))
@@ -192,34 +187,34 @@ def _step(lines: list[str]) -> str:
 def _reindented(new: str, theirs: list[str], ours: list[str], our_step: str) -> str:
     pairs = {(_indent(their), _indent(our)) for their, our in zip(theirs, ours, strict=True) if our.strip()}
     levels, lines = dict(pairs), new.split("\n")
-    if len(levels) < len(pairs):  # so where a new line belongs would be a guess
+    if len(levels) < len(
+        pairs
+    ):  # One of their levels is two of ours, so a new line's place would be a guess.
         raise ToolError(
             f"old_string is nested otherwise than the file, which has:\n{clip(chr(10).join(ours), 3000)}"
         )
     steps = sorted(levels.items(), key=lambda level: len(level[0]))
-    their_step = _step(theirs) or _step(lines) or _step(lines[::-1])
+    their_step = _indent_step(theirs) or _indent_step(lines) or _indent_step(lines[::-1])
 
     def reindent(line: str) -> str:
         if not line.strip():
             return line
         own = _indent(line)
         base = max((level for level in levels if own.startswith(level)), key=len, default=None)
-        if base is None:  # less deep than anything matched
+        if base is None:  # The line is less deep than any that matched.
             fewer = len(steps[0][0]) - len(own)
             fewer = fewer * len(our_step) // len(their_step) if their_step and our_step else fewer
             return steps[0][1][: max(0, len(steps[0][1]) - fewer)] + line.lstrip()
         deeper = own[len(base) :]
-        return (
-            levels[base]
-            + (deeper.replace(their_step, our_step) if their_step and our_step else deeper)
-            + line.lstrip()
-        )
+        if their_step and our_step:
+            deeper = deeper.replace(their_step, our_step)
+        return levels[base] + deeper + line.lstrip()
 
     kept = zip(lines, _kept_lines(theirs, lines), strict=True)
     return "\n".join(reindent(line) if place is None else ours[place] for line, place in kept)
 
 
-def _nearest(view: str, old: str) -> str:
+def _describe_nearest(view: str, old: str) -> str:
     lines, wanted = view.split("\n"), old.split("\n")
     longest = max(range(len(wanted)), key=lambda at: len(wanted[at].strip()))
     words = set(re.findall(r"\w+", wanted[longest]))

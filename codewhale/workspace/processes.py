@@ -88,7 +88,7 @@ class Output:
         data, ended = self._held + data, not data
         for secret in self._secrets:
             data = data.replace(secret, REDACTED.encode())
-        partial = (n for each in self._secrets for n in range(1, len(each)) if data.endswith(each[:n]))
+        partial = (n for secret in self._secrets for n in range(1, len(secret)) if data.endswith(secret[:n]))
         cut = len(data) - (0 if ended else max(partial, default=0))
         data, self._held = data[:cut], data[cut:]
         self._unsaved += data[: max(0, MAX_SPILL_BYTES - self.total)]
@@ -102,7 +102,7 @@ class Output:
         unsaved, self._unsaved = self._unsaved, bytearray()
         over = self.total - MAX_SPILL_BYTES
         end = b"\n[... past the cap, only the end is kept ...]\n" + self._end[-over:] if over > 0 else b""
-        with suppress(OSError):  # on a full disk the journal stops the agent, with a clear message
+        with suppress(OSError):  # On a full disk the journal stops the agent, with a clear message.
             private_folder(self.file.parent)
             with open(os.open(self.file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.seek(self._saved)
@@ -132,7 +132,7 @@ def saved_output(file: Path) -> str:
         return ""
 
 
-def _runs(group: int) -> bool:
+def _group_is_running(group: int) -> bool:
     """A dead orphan stays in its group until init collects it, which a container's init may never do."""
     if not os.path.exists("/proc/self/stat"):
         return True
@@ -147,7 +147,7 @@ class Command:
     def __init__(self, reaper: Reaper, line: str, output: Output) -> None:
         self.line, self.output = line, output
         self.on_output: Callable[[str], None] = lambda _: None
-        self.on_gone: Callable[[], None] = lambda: None  # all that it started has ended too
+        self.on_gone: Callable[[], None] = lambda: None  # It is called once the whole group has ended.
         self._reaper, self._loop = reaper, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._gone = False
@@ -190,21 +190,23 @@ class Command:
 
     @property
     def alive(self) -> bool:
-        """Whether any process of its group is, which can outlast the command itself."""
-        if not self._gone and not (self._signal(0) and (self.exit_code is None or _runs(self._process.pid))):
+        """Whether any process of its group is alive. The group can outlast the command itself."""
+        if not self._gone and not (
+            self._signal(0) and (self.exit_code is None or _group_is_running(self._process.pid))
+        ):
             self._gone = True
             self._reaper.forget_ended()
             self.on_gone()
         return not self._gone
 
     async def wait(self) -> int:
-        """Until the command exits, not until its pipe closes: something that it started may hold that."""
+        """Wait until the command exits, not until its pipe closes: something that it started may hold that."""
         code = await self._process.wait()
         self._drain()
         return code
 
     async def wait_for_group(self) -> None:
-        """Until all that it started has ended too, of which the system gives no notice."""
+        """Wait until all that it started has ended too. This polls, since the system does not tell us."""
         await self.wait()
         while self.alive:
             await anyio.sleep(0.05)
@@ -223,7 +225,7 @@ class Command:
                     await self.wait_for_group()
                 self._signal(signal.SIGKILL)
                 self._gone = True
-            with anyio.move_on_after(GRACE_SECONDS):  # a process in a dead disk's grip never ends
+            with anyio.move_on_after(GRACE_SECONDS):  # A process that is stuck on a dead disk never ends.
                 await self.wait()
             self._close()
             self._reaper.forget_ended()
@@ -237,7 +239,7 @@ class Command:
         return True
 
     def _drain(self) -> None:
-        for _ in range(32):  # more than a pipe holds
+        for _ in range(32):  # So many reads take more than a pipe can hold.
             if not self._read():
                 return
 
