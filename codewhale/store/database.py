@@ -50,7 +50,7 @@ def connect(path: Path | str) -> sqlite3.Connection:
 def open_database(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connection:
     """Create or upgrade the file. Its version is the number of migrations applied to it."""
     try:
-        if not path.exists():  # SQLite gives its side files the same mode
+        if not path.exists():  # We create it ourselves, because SQLite gives its side files the same mode.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         connection = connect(path)
         try:
@@ -85,7 +85,7 @@ def _migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[Mi
         return
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        version = _version(connection)  # another process may have got here first
+        version = _version(connection)  # Another process may have got here first.
         if 0 < version < len(migrations):
             backup = path.with_name(f"{path.name}.v{version}.backup")
             backup.touch(mode=0o600)

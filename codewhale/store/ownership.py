@@ -24,7 +24,8 @@ class Ownership:
                 os.close(descriptor)
                 return False
             self._descriptor = descriptor
-            os.pwrite(descriptor, b"%-10d" % os.getpid(), 0)  # in place, so a full disk allows it
+            # The id is overwritten in place, so that this works on a full disk too.
+            os.pwrite(descriptor, b"%-10d" % os.getpid(), 0)
         return True
 
     def owner(self) -> str | None:
