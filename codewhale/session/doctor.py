@@ -39,28 +39,27 @@ async def examine(workspace: Path, model: str | None) -> AsyncIterator[Finding]:
     try:
         config = load_config(workspace)
         providers = Providers(config.settings)
-        for finding in _settings(config, providers):
+        for finding in _check_settings(config, providers):
             yield finding
-        yield await _provider(providers, model or config.settings.model)
+        yield await _check_provider(providers, model or config.settings.model)
     except CodewhaleError as error:
         yield Finding("settings", str(error), "problem")
-    yield await _sandbox(repository_root(workspace))
+    yield await _check_sandbox(repository_root(workspace))
     for program, without in (("git", "no worktrees"), ("rg", "search is slower")):
         if shutil.which(program):
             yield Finding(program, subprocess.check_output([program, "--version"], text=True).splitlines()[0])
         else:
             yield Finding(program, f"not found: {without}", "note")
-    for finding in _store(workspace):
+    for finding in _check_store(workspace):
         yield finding
 
 
-def _settings(config: Config, providers: Providers) -> list[Finding]:
+def _check_settings(config: Config, providers: Providers) -> list[Finding]:
     findings = [Finding("settings", f"{config_file()}{'' if config_file().exists() else ' (not there)'}")]
     for key, value in flatten(config.settings.model_dump(exclude_none=True)):
         if value != [] and (key in config.sources or not key.startswith("mcp.")):
-            shown = (
-                "(not shown)" if ".env." in key or ".headers." in key else providers.keys.redact(repr(value))
-            )
+            may_be_secret = ".env." in key or ".headers." in key
+            shown = "(not shown)" if may_be_secret else providers.keys.redact(repr(value))
             findings.append(Finding("settings", f"{key} = {shown}  ({config.sources.get(key, 'default')})"))
     for kind, texts in config.saved_grants().items():
         findings += [Finding("settings", f"{kind}: {text}  (granted by you)") for text in texts]
@@ -70,14 +69,11 @@ def _settings(config: Config, providers: Providers) -> list[Finding]:
     return [*findings, Finding("keys", ", ".join(present) or "none found", "ok" if present else "note")]
 
 
-async def _sandbox(root: Path) -> Finding:
+async def _check_sandbox(root: Path) -> Finding:
     with closing(Sandbox(SandboxSettings(), root)) as sandbox:
         if not sandbox.backend:
-            return Finding(
-                "sandbox",
-                "none, so edit mode asks before each command, and plan mode runs only known readers",
-                "note",
-            )
+            text = "none, so edit mode asks before each command, and plan mode runs only known readers"
+            return Finding("sandbox", text, "note")
         if sandbox.kind != "bubblewrap":
             text = f"{sandbox.kind}: {_WEAKER[sandbox.backend.kind]}"
             if not sandbox.backend.holds_any_reader:
@@ -90,7 +86,7 @@ async def _sandbox(root: Path) -> Finding:
         return Finding("sandbox", f"bubblewrap, with a loopback and a proxy. Warm caches: {warm or 'none'}")
 
 
-async def _provider(providers: Providers, model: str | None) -> Finding:
+async def _check_provider(providers: Providers, model: str | None) -> Finding:
     try:
         if not model:
             raise NoModelError
@@ -105,7 +101,7 @@ async def _provider(providers: Providers, model: str | None) -> Finding:
     return Finding("provider", f"{text} {caveat}".strip(), "note" if caveat else "ok")
 
 
-def _store(workspace: Path) -> list[Finding]:
+def _check_store(workspace: Path) -> list[Finding]:
     sessions, problems = sessions_of(workspace), []
     for folder in sessions:
         try:

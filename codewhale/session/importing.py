@@ -85,13 +85,11 @@ def _raw_agents(data: Json, path: Path) -> list[Any]:
     if "checkpoint_id" in data:
         checkpoint = validate(Checkpoint, data, path)
         first = next(iter(checkpoint.repaired()), None)
-        whole = isinstance(first, UserMessage) and not checkpoint.omitted_messages
-        prompt = (
-            first.text if whole and isinstance(first, UserMessage) else "(The original prompt was not saved.)"
-        )
-        status = (
-            "Completed" if checkpoint.reason.lower() == "completed" else {"Interrupted": checkpoint.reason}
-        )
+        prompt = "(The original prompt was not saved.)"
+        if isinstance(first, UserMessage) and not checkpoint.omitted_messages:
+            prompt = first.text
+        completed = checkpoint.reason.lower() == "completed"
+        status = "Completed" if completed else {"Interrupted": checkpoint.reason}
         agent = {"id": checkpoint.agent_id, "agent_type": "worker", "prompt": prompt, "status": status}
         return [agent | {"steps_taken": checkpoint.steps_taken, "checkpoint": data}]
     if not isinstance(data.get("agents"), list):
@@ -141,12 +139,10 @@ def _convert(
     )
     if isinstance(agent.status, str):
         record.end(_ENDINGS[agent.status])
+    elif "Failed" in agent.status:
+        record.end(Ending("failed", reason=" ".join(agent.status.values())))
     else:
-        record.end(
-            Ending(
-                "failed" if "Failed" in agent.status else "interrupted", None, " ".join(agent.status.values())
-            )
-        )
+        record.end(Ending("interrupted", reason=" ".join(agent.status.values())))
     record.result = agent.result
     has_prompt = messages and isinstance(messages[0], UserMessage) and agent.prompt in messages[0].text
     if messages and not omitted and not has_prompt and agent.prompt.strip():
@@ -155,7 +151,7 @@ def _convert(
 
 
 def _tool(name: str) -> str:
-    """Ours for a name such as `read_file`. One that we do not know allows nothing."""
+    """Our name for a tool such as `read_file`. One that we do not know allows nothing."""
     return next((word for word in re.split("[_-]", name.lower()) if word in TOOLS), "none")
 
 

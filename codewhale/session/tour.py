@@ -112,15 +112,16 @@ class ScriptedModel(Model):
     name = "tour/scripted"
 
     async def complete(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
-        text, calls = await self._next(request, on_delta)
+        text, calls = await self._next_turn(request, on_delta)
         for word in text.split(" "):
             on_delta(TextDelta(word + " "))
             await anyio.sleep(0.02)
-        return AssistantMessage.of(
-            text, [ToolCall(id=os.urandom(4).hex(), name=n, arguments=a) for n, a in calls]
-        )
+        tool_calls = [
+            ToolCall(id=os.urandom(4).hex(), name=name, arguments=arguments) for name, arguments in calls
+        ]
+        return AssistantMessage.of(text, tool_calls)
 
-    async def _next(self, request: Request, on_delta: OnDelta) -> tuple[str, list[tuple[str, str]]]:
+    async def _next_turn(self, request: Request, on_delta: OnDelta) -> tuple[str, list[tuple[str, str]]]:
         said = [message.text for message in request.messages if isinstance(message, UserMessage)]
         results = [message for message in request.messages if isinstance(message, ToolResult)]
         step = sum(
@@ -135,16 +136,12 @@ class ScriptedModel(Model):
         if task == _SCOUT:
             return f"The functions are:\n\n```\n{results[-1].content}\n```", []
         if task == _FIXER:
-            return (
-                f"I mended November and the century rule. The tests {'fail' if results[-1].is_error else 'pass'}.",
-                [],
-            )
+            verdict = "fail" if results[-1].is_error else "pass"
+            return f"I mended November and the century rule. The tests {verdict}.", []
         if not any("century rule" in text for text in said):
-            return (
-                "`mapper` has reported, and `fixer` is at work."
-                if len(said) > 1
-                else "They work in the background."
-            ), []
+            if len(said) > 1:
+                return "`mapper` has reported, and `fixer` is at work.", []
+            return "They work in the background.", []
         if step == len(_PLANS[task]):
             return "`fixer` is done. I'll check for myself.", [_TEST]
         return ("The tests still fail: see the output above." if results[-1].is_error else _GOODBYE), []
