@@ -12,7 +12,8 @@ from codewhale.runner.compaction import newest_as_text
 
 RESUMED = "[RESUMED SESSION"
 NOTICE = "[Notice, not from the user] "
-_QUIET = ("user", "agent", "shutdown", "crash")  # whoever would be woken has nothing to add
+# An ending with one of these causes wakes no parent, because the parent would have nothing to add.
+_QUIET = ("user", "agent", "shutdown", "crash")
 
 
 def notice_of(record: AgentRecord, parent: AgentRecord) -> Mail:
@@ -23,7 +24,8 @@ def notice_of(record: AgentRecord, parent: AgentRecord) -> Mail:
     if record.status == "interrupted":
         text += " Resume it only if the user asks." if record.cause == "user" else " A followup resumes it."
     if record.result:
-        text += f"\n\n{'' if record.status == 'completed' else 'Its last words: '}{record.result}"
+        preface = "" if record.status == "completed" else "Its last words: "
+        text += f"\n\n{preface}{record.result}"
     return Mail(
         lineage=parent.lineage, source="notice", text=text, about=record.id, wakes=record.cause not in _QUIET
     )
@@ -61,7 +63,7 @@ def resume_message(header: str, texts: list[str]) -> UserMessage:
 def tail_message(
     record: AgentRecord, rows: Sequence[Row], header: str, texts: list[str], room: int
 ) -> UserMessage:
-    """From the lineage's own rows, so that a tail never holds an earlier tail."""
+    """The tail is built from the lineage's own rows, so that it never holds an earlier tail."""
     messages: list[Message] = [row.entry for row in rows if isinstance(row.entry, Message)]
     words = [message for message in messages if isinstance(message, UserMessage) and message.is_words]
     prompt = record.spec.assignment or next((word.text for word in words), "")  # The root has no assignment.
@@ -72,13 +74,15 @@ def tail_message(
     newest = newest_as_text(messages, room, room // 4)
     older = "\n".join(text for text in map(as_text, words) if text[:200] not in newest)
     omitted = f" ({record.omitted_messages} older ones were not saved)" if record.omitted_messages else ""
-    sections = [prompt, header, older and f"You were also told:\n{clip(older, room // 3)}"]
+    sections = [prompt, header]
+    if older:
+        sections.append(f"You were also told:\n{clip(older, room // 3)}")
     sections += [f"Your newest messages{omitted}:\n{newest}", *(texts or ["Carry on."])]
     return UserMessage(text="\n\n".join(filter(None, sections)), source="summary")
 
 
 def last_words(messages: Sequence[Message]) -> str | None:
-    """Never a final answer: that is heard once, when its agent completes."""
+    """What the agent last said beside its calls. A final answer is left out, since its notice has told it."""
     for message in reversed(messages[-40:]):
         if isinstance(message, AssistantMessage) and message.tool_calls and message.text.strip():
             return clip(message.text.strip(), 1000)
@@ -93,7 +97,7 @@ def status_line(record: AgentRecord) -> str:
 
 
 def roster(records: list[AgentRecord], room: int) -> str:
-    """As much about each as fits, and every id before all else."""
+    """A line for each agent, as detailed as fits in `room`. The ids are the last thing to be given up."""
     for line in (status_line, lambda record: f"{record.label} {record.status}", lambda record: record.id):
         if size(text := "\n".join(map(line, records))) <= room:
             break
