@@ -50,7 +50,7 @@ class Shell(AgentBoundTool[ShellArguments]):
         command.on_output = lambda text: call.emit(ToolOutput(call.mark.call_id, text))
         code = await run_to_end(command, min(arguments.timeout, MAX_TIMEOUT), hosts.seconds_waited)
         text, notes = bounded(command.output, call.limit - _ROOM_FOR_NOTES), started.take_notes()
-        has_jobs = any(job.is_job for job in self.bench.jobs.values())
+        has_jobs = any(job.is_job for job in self.context.jobs.values())
         notes += notes_on(self.rights, cleared, text, code, has_jobs, explained=bool(notes))
         if command.alive:
             started.leave_foreground()
@@ -82,9 +82,7 @@ class Shell(AgentBoundTool[ShellArguments]):
         def clean_up() -> None:
             if enclosure:
                 for host in hosts.close():
-                    enclosure.notes[f"it ended before the user had answered whether it may reach {host}"] = (
-                        None
-                    )
+                    enclosure.notes.setdefault(f"it ended before the user said whether it may reach {host}")
                 enclosure.close()
 
         try:

@@ -18,6 +18,7 @@ from codewhale.core.text import without_escapes
 
 KEPT_BYTES = 64_000  # of the start, and as much of the end
 MAX_SPILL_BYTES = 20_000_000
+MAX_RELEASED_BYTES = 7
 FLUSH_SECONDS = 0.25
 GRACE_SECONDS = 1
 
@@ -97,6 +98,11 @@ class Output:
         self.total += len(data)
         if len(self._unsaved) > 16 * KEPT_BYTES:
             self.flush()
+
+    def release_short_ending(self) -> None:
+        """The command has exited, but its pipe can stay open a while. A few letters give no key away."""
+        if len(self._held) <= MAX_RELEASED_BYTES:
+            self.add(b"")
 
     def flush(self) -> None:
         unsaved, self._unsaved = self._unsaved, bytearray()
@@ -265,6 +271,7 @@ class Command:
     def finish(self) -> None:
         """Its result is in hand, so a short command never touches the disk."""
         self.on_output = lambda _: None
+        self.output.release_short_ending()
         if self._timer and self._pipe is None:
             self._timer.cancel()
 

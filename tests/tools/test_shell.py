@@ -90,3 +90,8 @@ def test_commands_die_with_a_killed_process(home, model):
     until(lambda: home.has("pid"))
     process.kill()
     assert until(lambda: sleeper_is_gone(home))
+
+
+async def test_an_ending_that_looks_like_the_start_of_a_key_is_not_lost_while_a_job_holds_the_pipe(home):
+    (result,) = await home.results(sh("sleep 300 & printf words"))
+    assert result.startswith("words\n")
