@@ -39,6 +39,7 @@ class AgentArguments(Arguments):
     allowed_tools: list[str] = []
     agent_id: str = Field("", description="Or a name")
     message: str = ""
+    markers: bool = Field(False, description="Merge despite conflicts, marking them")
     timeout: float = Field(600, ge=0, description="Seconds to wait")
 
 
@@ -81,10 +82,10 @@ class AgentTool(Tool[AgentArguments]):
                 return await manager.interrupt(reference, caller, discard=given.action == "cancel")
             case "diff":
                 return context.session_tools.bounded(
-                    await self._work.diff(named[0]) or "No changes.", call.limit
+                    await self._work.diff(named[0], context.gate.rights.hidden) or "No changes.", call.limit
                 )
             case "merge":
-                return await self._work.merge_for_agent(named[0], record, context.gate, call)
+                return await self._work.merge_for_agent(named[0], given.markers, record, context.gate, call)
             case "wait":
                 await self._wait(named or self._tree.children(record), bool(named), given.timeout)
         listed = [self._tree.newest(child.lineage) for child in named] or list(self._tree.descendants(record))

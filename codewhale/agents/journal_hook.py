@@ -3,7 +3,6 @@
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.budgets import Spending
 from codewhale.config.keys import Keys
-from codewhale.core.changes import Change
 from codewhale.core.events import AgentChanged, Event
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from codewhale.core.records import AgentRecord
@@ -28,11 +27,10 @@ class JournalHook(InnerHook):
     def save_with_next_entry(self, *statements: Statement) -> None:
         self._with_next_entry += statements
 
-    def note_change(self, change: Change) -> None:
-        if not self._keys.occur_in_change(change):
-            self.save_with_next_entry(
-                journal.add_change(self._record.lineage, self._record.prompt_time, change)
-            )
+    async def commit(self, *statements: Statement) -> None:
+        """For what belongs to no entry. All that waited for the next one goes first."""
+        waiting, self._with_next_entry = self._with_next_entry, []
+        await self._store.commit(*waiting, *statements)
 
     async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> ToolResult:
         content, details = self._keys.redact(result.content), self._keys.redact_all(result.details)

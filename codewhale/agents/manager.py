@@ -14,7 +14,7 @@ from codewhale.agents.team import Team
 from codewhale.agents.timeline import fork_point
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import UserMessage
-from codewhale.core.records import MODES, AgentRecord, Ending, Mail
+from codewhale.core.records import MODES, AgentRecord, Ending, Mail, Race
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
@@ -27,7 +27,7 @@ class SubAgentManager:
         self.other_owner = other_owner
         self._team, self._tree, self._store, self._supervisor = team, team.tree, team.journal, supervisor
         self._specs = SpecMaker(
-            team.config, team.providers, team.policy, team.announcer, team.folder.worktrees
+            team.config, team.providers, team.policy, team.announcer, team.files, team.folder.worktrees
         )
 
     async def followup(
@@ -87,23 +87,21 @@ class SubAgentManager:
         await self._store.commit(journal.post(mail))
 
     async def fork(self, reference: str, text: str, step: int | None = None) -> Outcome:
+        """Without a `step`, from the newest, and with the files as they are now."""
         old = self._tree.find(reference)
-        if not text.strip():
-            raise UsageError("A fork needs a text that says what to do differently.")
-        mail = await self._make_mail(old, text, None)
-        step, last_seq = fork_point(await self._store.load_history(old.id), old, step)
-        async with self._supervisor.lock:
-            spec, name = await self._specs.for_successor(old), self._tree.free_name(f"{old.name}-fork")
-            record = fork_of(old, new_id(self._tree), spec, name, step)
-            self._check_room(record.spec.depth)
-            statements = self._post(mail.model_copy(update={"lineage": record.lineage}), None)
-            record.prompt_time = self._team.prompt_time
-            await self._save_and_launch(record, statements, last_seq)
+        (record,) = await self._fork(old, text, step, [None])
+        files = "Files are not rolled back."
+        if record.spec.worktree != old.spec.worktree:
+            files = "It has a worktree of its own; /merge brings its work in."
         return Outcome(
-            "started",
-            record,
-            f"Forked {record.label} from {old.id} at step {step}. Files are not rolled back.",
+            "started", record, f"Forked {record.label} from {old.id} at step {record.first_step}. {files}"
         )
+
+    async def race(
+        self, old: AgentRecord, text: str, models: Sequence[str | None], race: Race
+    ) -> list[AgentRecord]:
+        """One entrant for each of `models`. None stands for the original's."""
+        return await self._fork(old, text, None, models, race)
 
     async def interrupt(self, reference: str, caller: Caller | None = None, *, discard: bool = False) -> str:
         """Returns once the ending is committed. The root's children go on; a child's descendants stop too."""
@@ -180,6 +178,49 @@ class SubAgentManager:
             raise UsageError(f"A hook blocked the prompt: {reason}")
         return Mail(lineage=record.lineage, source="parent" if caller else "user", text=text)
 
+    async def _fork(
+        self,
+        old: AgentRecord,
+        text: str,
+        step: int | None,
+        models: Sequence[str | None],
+        race: Race | None = None,
+    ) -> list[AgentRecord]:
+        """They are saved in one transaction, so that a crash leaves all of them or none."""
+        if not text.strip():
+            raise UsageError("A fork needs a text that says what to do differently.")
+        mail = await self._make_mail(old, text, None)
+        at_step, last_seq = fork_point(await self._store.load_history(old.id), old, step)
+        self._check_room(old.spec.depth or 1, len(models))
+        specs = {}
+        for model in models:
+            agent_id = new_id(self._tree)
+            spec = await self._specs.for_fork(old, agent_id, None if step is None else last_seq, model)
+            if race and spec.worktree == old.spec.worktree:
+                raise UsageError(
+                    "A race needs worktrees. A read-only agent gets none, nor does a folder without snapshots."
+                )
+            specs[agent_id] = spec.model_copy(update={"race": race})
+        async with self._supervisor.lock:
+            self._check_room(old.spec.depth or 1, len(models))
+            records: list[AgentRecord] = []
+            statements = []
+            for agent_id, spec in specs.items():
+                name = self._tree.free_name(
+                    "try" if race else f"{old.name}-fork", [each.name for each in records]
+                )
+                record = fork_of(old, agent_id, spec, name, at_step)
+                self._team.claims.check_free(record)
+                statements += self._post(mail.model_copy(update={"lineage": record.lineage}), None)
+                record.prompt_time, record.created_at = self._team.prompt_time, time.time()
+                statements.append(journal.add_agent(record, last_seq))
+                records.append(record)
+            await self._store.commit(*statements)
+            for record in records:
+                self._tree.add(record)
+                self._supervisor.launch(record)
+        return records
+
     def _post(self, mail: Mail, caller: Caller | None) -> list[Statement]:
         """The statements that put it in the inbox. They are committed with whatever comes of it."""
         statements = [journal.post(mail)] if mail.text else []
@@ -236,13 +277,10 @@ class SubAgentManager:
         await self._save_and_launch(record, statements)
         return Outcome("resumed", record, said)
 
-    async def _save_and_launch(
-        self, record: AgentRecord, statements: Sequence[Statement], last_seq: int | None = None
-    ) -> None:
-        """`last_seq` is the last row that a fork shares with its original."""
+    async def _save_and_launch(self, record: AgentRecord, statements: Sequence[Statement]) -> None:
         self._team.claims.check_free(record)
         record.created_at = time.time()
-        await self._store.commit(journal.add_agent(record, last_seq), *statements)
+        await self._store.commit(journal.add_agent(record), *statements)
         self._tree.add(record)
         self._supervisor.launch(record)
 
@@ -275,14 +313,18 @@ class SubAgentManager:
                 return mail
         return None
 
-    def _check_room(self, depth: int) -> None:
-        """For one more lineage."""
+    def _check_room(self, depth: int, lineages: int = 1) -> None:
         self._specs.check_depth(depth)
         most = self._team.config.settings.budget.max_children
-        if most is not None and len(self._tree.members) > most:
+        if most is None:
+            return
+        room = most - (len(self._tree.members) - 1)
+        if room <= 0:
             raise UsageError(
                 f"This session has started all the children that it may (budget.max_children = {most})."
             )
+        if room < lineages:
+            raise UsageError(f"This session may start only {room} more (budget.max_children = {most}).")
 
     def _check_not_stopped_by_user(self, record: AgentRecord, caller: Caller) -> None:
         """A model may not undo the user's stop, of this agent or one above it, until the user has spoken again."""

@@ -1,11 +1,12 @@
 """What agents are told about each other, and about their own past."""
 
+import re
 from collections.abc import Sequence
 
 from codewhale.core.checkpoint import checkpoint_id
 from codewhale.core.history import Row
-from codewhale.core.messages import AssistantMessage, Message, ToolResult, UserMessage, as_text
-from codewhale.core.records import AgentRecord, Mail, Status
+from codewhale.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage, as_text
+from codewhale.core.records import AgentRecord, AgentSpec, Mail, Status
 from codewhale.core.text import clip, count, one_line, size
 from codewhale.core.tree import Tree
 from codewhale.runner.compaction import newest_as_text
@@ -27,7 +28,11 @@ def notice_of(record: AgentRecord, parent: AgentRecord) -> Mail:
         preface = "" if record.status == "completed" else "Its last words: "
         text += f"\n\n{preface}{record.result}"
     return Mail(
-        lineage=parent.lineage, source="notice", text=text, about=record.id, wakes=record.cause not in _QUIET
+        lineage=parent.lineage,
+        source="notice",
+        text=text,
+        about=record.id,
+        wakes=record.cause not in _QUIET and not record.spec.race,
     )
 
 
@@ -44,11 +49,28 @@ def resume_header(tree: Tree, record: AgentRecord, rows: Sequence[Row]) -> str:
     if record.forked_from and not record.resumed_from:
         old = old.model_copy(update={"steps": record.first_step})
         why = "You are a fork from this point. Files were not rolled back, and may hold later changes."
+        if record.spec.worktree and record.spec.worktree != old.spec.worktree:
+            why = (
+                f"You are a fork from this point, with its files in a worktree of your own. Your workspace is now "
+                f"{record.spec.workspace}, in place of {old.spec.workspace}."
+            )
     elif old.status == "completed":
         why = "You had completed."
     else:
         why = f"You were interrupted: {(old.reason or 'no reason was saved').rstrip('.')}. Finished steps stand."
     return f"{RESUMED} — checkpoint {checkpoint_id(old, rows[-1].at_ms if rows else 0)}]\n{why}"
+
+
+def wrong_checkout(spec: AgentSpec, call: ToolCall) -> str | None:
+    """Why a fork's call is refused, if it names the folder that its history was written in."""
+    if not spec.worktree or not spec.former_checkouts:
+        return None
+    arguments = call.parsed() or {}
+    named = " ".join(str(arguments.get(key, "")) for key in ("path", "command", "cwd")).replace("\\ ", " ")
+    for former in spec.former_checkouts:
+        if re.search(rf"{re.escape(former)}(?![\w.-])", named.replace(spec.worktree.path, "")):
+            return f"{former} is no longer yours. Use {spec.worktree.path} in its place."
+    return None
 
 
 def resume_message(header: str, texts: list[str]) -> UserMessage:

@@ -8,7 +8,7 @@ from codewhale.core.tree import Tree
 
 
 def new_id(tree: Tree, call_key: str | None = None) -> str:
-    """From the call's key, so that a start which is run again finds the worktree that it made."""
+    """From the call's key, so that a start which is run again gets the same one."""
     digits = call_key or os.urandom(8).hex()
     while True:
         digits = hashlib.sha256(digits.encode()).hexdigest()
@@ -33,10 +33,6 @@ def successor_of(old: AgentRecord, agent_id: str, spec: AgentSpec) -> AgentRecor
 
 
 def fork_of(old: AgentRecord, agent_id: str, spec: AgentSpec, name: str, step: int) -> AgentRecord:
-    if old.is_root:
-        spec = spec.model_copy(update={"role": "worker", "depth": 1})
-    elif spec.claim_holder == old.lineage:
-        spec = spec.model_copy(update={"claim_holder": agent_id})
     return AgentRecord(
         id=agent_id,
         name=name,

@@ -10,15 +10,18 @@ import anyio
 
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.roles import find_role
+from codewhale.agents.worktree_commands import setup_key
 from codewhale.config.extensions import Definition
 from codewhale.config.loading import Config
 from codewhale.config.settings import TOOLS, tool_name
 from codewhale.core.errors import UsageError
-from codewhale.core.records import AgentRecord, AgentSpec
+from codewhale.core.records import AgentRecord, AgentSpec, Worktree
 from codewhale.core.text import nearest, printable
 from codewhale.providers.registry import Providers
 from codewhale.safety.rights import Policy
-from codewhale.workspace.worktrees import Worktrees
+from codewhale.store import journal
+from codewhale.workspace.worktree_work import WorktreeWork
+from codewhale.workspace.worktrees import is_whole
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class SpecMaker:
     providers: Providers
     policy: Policy
     announcer: Announcer
+    files: WorktreeWork
     worktrees_folder: Path
 
     async def for_child(
@@ -75,24 +79,65 @@ class SpecMaker:
             claim=claim or parent.claim,
             claim_holder=agent_id if claim or request.worktree else parent.claim_holder,
             worktree=parent.worktree,
+            former_checkouts=() if request.worktree else parent.former_checkouts,
             depth=parent.depth + 1,
         )
         if not request.worktree:
             return spec, ""
         if parent.posture.under(self.policy.mode).read_only:
             raise UsageError("A child that can only read needs no worktree.")
-        return await self._in_new_worktree(spec, checkout, agent_id, request.name or role_name)
+        if not await anyio.to_thread.run_sync(self.files.worktrees.head_of, checkout):
+            raise UsageError(f"A worktree needs a git repository with a commit, and {checkout} is not one.")
+        files = await self.files.snapshots.take_whole(checkout, parent.worktree)
+        spec, worktree = await self._in_new_worktree(spec, checkout, request.name or role_name, files)
+        return (
+            spec,
+            f" It works in the worktree {worktree.path}, with your files as they are; action merge brings its work in.",
+        )
+
+    async def for_fork(
+        self, old: AgentRecord, agent_id: str, seq: int | None, model: str | None
+    ) -> AgentSpec:
+        """One that may write gets a worktree, with the files as they were at the row `seq`, or else as they are."""
+        spec = (await self.for_successor(old, model)).model_copy(update={"race": None})
+        if old.is_root:
+            spec = spec.model_copy(update={"role": "worker", "depth": 1})
+        self.check_depth(spec.depth)
+        checkout, theirs = spec.checkout(self.config.root), spec.worktree
+        if spec.posture.read_only or await self.files.snapshots.why_off(checkout):
+            return (
+                spec.model_copy(update={"claim_holder": agent_id})
+                if spec.claim_holder == old.lineage
+                else spec
+            )
+        files = await (
+            self.files.snapshots.take_whole(checkout, theirs)
+            if seq is None
+            else self.files.files_at(checkout, theirs, seq)
+        )
+        spec, worktree = await self._in_new_worktree(spec, checkout, f"{old.name}-fork", files)
+        if theirs:  # It stands in for its original, so merging it brings in that one's work too.
+            start = {
+                "source": theirs.source,
+                "files": await self.files.starting_files(theirs),
+                "first_files": files,
+            }
+            worktree = worktree.model_copy(update=start)
+        former = (*spec.former_checkouts, str(checkout))
+        return spec.model_copy(
+            update={"worktree": worktree, "claim_holder": agent_id, "former_checkouts": former}
+        )
 
     async def for_successor(self, old: AgentRecord, model: str | None = None) -> AgentSpec:
         """The old spec, also for a fork. Only the model may differ, and the posture narrow."""
         spec = old.spec
         self.check_depth(spec.depth)
         self.providers.model(model or spec.model)
-        if spec.worktree and not Path(spec.worktree.path).exists():
-            await anyio.to_thread.run_sync(
-                Worktrees(self.providers.keys.environment()).restore, spec.worktree
+        if spec.worktree and not is_whole(spec.worktree.path):
+            await self._make_worktree_again(spec.worktree, Path(spec.workspace))
+            self.announcer.tell(
+                f"The worktree of {old.name} was gone, and was made again from what had been recorded."
             )
-            self.announcer.tell(f"The worktree of {old.name} was gone, and was made again from its branch.")
         if not Path(spec.workspace).is_dir():
             raise UsageError(f"The workspace of {old.label} is gone: make {spec.workspace} again first.")
         return spec.model_copy(
@@ -104,20 +149,26 @@ class SpecMaker:
             raise UsageError(f"An agent at depth {depth} is past the ceiling (agents.max_depth = {ceiling}).")
 
     async def _in_new_worktree(
-        self, spec: AgentSpec, checkout: Path, agent_id: str, name: str
-    ) -> tuple[AgentSpec, str]:
-        path = self.worktrees_folder / agent_id.removeprefix("agent_")
-        worktrees, subfolder = (
-            Worktrees(self.providers.keys.environment()),
-            Path(spec.workspace).relative_to(checkout),
+        self, spec: AgentSpec, checkout: Path, name: str, files: str
+    ) -> tuple[AgentSpec, Worktree]:
+        subfolder, create = Path(spec.workspace).relative_to(checkout), self.files.worktrees.create
+        worktree = await anyio.to_thread.run_sync(
+            create, checkout, self.worktrees_folder, name, files, subfolder
         )
-        worktree, dirty = await anyio.to_thread.run_sync(worktrees.create, checkout, path, name, subfolder)
+        path = Path(worktree.path)
         claim = [path / Path(claimed).relative_to(checkout) for claimed in spec.claim] or [path]
-        note = f" It works in the worktree {path}, branched from {worktree.base[:8]}; action merge brings that in."
-        if dirty:
-            note += " Uncommitted changes in your checkout are not in it."
         moved = {"worktree": worktree, "workspace": str(path / subfolder), "claim": tuple(map(str, claim))}
-        return spec.model_copy(update=moved), note
+        return spec.model_copy(update=moved), worktree
+
+    async def _make_worktree_again(self, worktree: Worktree, workspace: Path) -> None:
+        await self.files.keeper.store.commit(journal.set_meta(setup_key(worktree.path), None))
+        try:
+            files, subfolder = await self.files.current_files(worktree), workspace.relative_to(worktree.path)
+            await anyio.to_thread.run_sync(self.files.worktrees.make_again, worktree, files, subfolder)
+        except UsageError as error:
+            raise UsageError(
+                f"Its worktree {worktree.path} is gone, and cannot be made again: {error}"
+            ) from error
 
 
 def _claim(checkout: Path, write_roots: tuple[str, ...], inherited: tuple[str, ...]) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -72,6 +73,11 @@ class Supervisor:
         """The root runs only to compact its history, and then ends as it had before."""
         self._root_before_compaction = root.ending
         self.launch(root)
+
+    def forget_root_run(self) -> None:
+        """Its history has changed in the journal, so its next worker has to read that again."""
+        if self._root_worker:
+            self._root_worker.run = None
 
     def wake(self, record: AgentRecord) -> None:
         """It may have mail, or a child of it may have ended."""
@@ -158,6 +164,8 @@ class Supervisor:
                 await self._end_early(worker, ending)
         if not record.is_root:
             worker.run = None  # Freeing it now spares the collector one long pause.
+        if record.spec.worktree:  # What is remembered of its files would add up over a hundred children.
+            self._team.files.snapshots.forget(Path(record.spec.worktree.path))
         worker.ended.set()
 
     async def _compact_if_asked(self, worker: Worker) -> bool:

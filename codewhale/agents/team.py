@@ -23,6 +23,7 @@ from codewhale.store.journal import Journal
 from codewhale.store.sessions import SessionFolder
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp import McpServers
+from codewhale.workspace.worktree_work import WorktreeWork
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Team:
     journal: Journal
     tree: Tree
     claims: Claims
+    files: WorktreeWork
     announcer: Announcer
     spending: Spending
     prompt_time: int  # when the user last spoke, in milliseconds

@@ -34,6 +34,8 @@ def timeline(rows: list[Row], record: AgentRecord) -> list[Step]:
 def fork_point(rows: list[Row], record: AgentRecord, number: int | None) -> tuple[int, int]:
     """The step, by default the newest, and its last row."""
     steps = timeline(rows, record)
+    if not steps and record.is_root and not number:
+        return 0, 0
     if not steps:
         raise UsageError(f"{record.label} has no checkpoint to fork from.")
     for step in reversed(steps):

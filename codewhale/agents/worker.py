@@ -16,6 +16,7 @@ from codewhale.agents.mailbox import Mailbox
 from codewhale.agents.news import News
 from codewhale.agents.prompt import make_setup
 from codewhale.agents.team import Team
+from codewhale.agents.worktree_commands import WorktreeCommands
 from codewhale.core.history import Row
 from codewhale.core.messages import ToolCall
 from codewhale.core.records import AgentRecord, Ending, Setup, Status
@@ -30,8 +31,9 @@ from codewhale.runner.tool import Tool
 from codewhale.safety.gate import Gate
 from codewhale.safety.rights import Rights
 from codewhale.store import journal
+from codewhale.store.file_history import Author
 from codewhale.store.replay import load_run
-from codewhale.tools.context import ToolContext
+from codewhale.tools.context import Recording, ToolContext
 from codewhale.tools.toolbox import built_in_tools
 
 
@@ -52,21 +54,26 @@ class Worker(InnerHook):
         self._team, self._make_agent_tool = team, make_agent_tool
         self._journal_hook = JournalHook(record, team.journal, team.keys, team.spending, team.announcer)
         gate = Gate(self._make_rights(), team.approvals, record.id)
-        self.tool_context = ToolContext(team.tools, gate, self._journal_hook.note_change)
+        recording = Recording(
+            team.files.keeper, team.files.snapshots, self._author, self._journal_hook.save_with_next_entry
+        )
+        self.tool_context = ToolContext(team.tools, gate, recording)
         self._slots, self._has_slot = slots, False
         self._woken = anyio.Event()
         self._hooks: list[Hook] = []
 
     def take_over(self, previous: "Worker") -> None:
         """The root gets a new worker for each prompt. Its run, its jobs and what it has read carry over."""
+        previous.tool_context.recording = self.tool_context.recording
         self.run, self.tool_context = previous.run, previous.tool_context
-        self.tool_context.on_change = self._journal_hook.note_change
         self._journal_hook.words = previous._journal_hook.words
 
     async def prepare(self) -> None:
         """Wait for a slot, fold the history into a run, and set up the hooks."""
         await self._take_slot()
         team, record = self._team, self.record
+        if setup := team.config.settings.worktrees.setup:
+            await self._worktree_commands().set_up(setup)
         rows = [] if self.run else await self._load_run()
         assert self.run
         self.run.invalid_turns = 0
@@ -88,7 +95,9 @@ class Worker(InnerHook):
             with suppress(_SpecChanged):
                 has_words = any(mail.has_words for mail in self._team.journal.inbox(self.record.lineage))
                 runner = AgentRunner(await self._make_agent(), self.run, skip_unstarted=has_words)
-                return str((await runner.run()).output)
+                answer = str((await runner.run()).output)
+                await self._worktree_commands().judge_race(self._team.files)
+                return answer
 
     async def compact_only(self) -> None:
         """For an agent that is not to go on: no call is run, and no mail is read."""
@@ -104,7 +113,9 @@ class Worker(InnerHook):
             await self._compact(context)
 
     async def before_tool(self, run: AgentRun, call: ToolCall) -> Skip | None:
-        refusal = self.tool_context.gate.rights.refusal(call.name)
+        refusal = self.tool_context.gate.rights.refusal(call.name) or messages.wrong_checkout(
+            self.record.spec, call
+        )
         return Skip(refusal) if refusal else None
 
     def stop(self, ending: Ending) -> None:
@@ -146,6 +157,14 @@ class Worker(InnerHook):
             for job in self.tool_context.jobs.values():
                 group.start_soon(job.command.stop)
 
+    def _author(self) -> Author:
+        return Author(self.record.lineage, self.record.prompt_time)
+
+    def _worktree_commands(self) -> WorktreeCommands:
+        return WorktreeCommands(
+            self.record, self._team.journal, self._journal_hook, self.tool_context, self._team.announcer
+        )
+
     async def _take_slot(self) -> None:
         if not self.record.is_root:
             await self._slots.acquire()
@@ -162,6 +181,7 @@ class Worker(InnerHook):
         await store.commit()  # What a full disk refused has to be in the history first.
         rows, self.run = await load_run(store, self.record.id)
         self._journal_hook.words.clear()
+        self.tool_context.todos = []
         for entry in filter(None, (row.entry for row in rows)):
             if entry.role == "user" and entry.is_words:
                 self._journal_hook.words.append(entry)

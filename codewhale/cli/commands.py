@@ -189,7 +189,9 @@ def import_(file: Path, model: str | None) -> None:
 @click.option(
     "--prune", "days", type=click.FloatRange(0), metavar="DAYS", help="Delete those unused for so long."
 )
-@click.option("--force", is_flag=True, help="With --prune: even those with interrupted children.")
+@click.option(
+    "--force", is_flag=True, help="With --prune: even those with interrupted children or ignored files."
+)
 def sessions(as_json: bool, days: float | None, force: bool) -> None:
     """List this folder's sessions, or delete old ones."""
     from codewhale.cli import reports

@@ -92,6 +92,8 @@ async def _in_session(options: Options, printer: Printer, signals: Signals, act:
                 if isinstance(reply, Accepted) and act and reply.text and not reply.only_queued:
                     printer.tell(reply.text)
                 await client.request(requests.WaitUntilIdle(then_let_go=True))
+                if isinstance(reply, Accepted) and reply.answered_by:
+                    reply = await client.request(requests.RunLine(reply.answered_by))
     finally:
         if following:  # The endings that closing the session causes are events too.
             await following

@@ -57,14 +57,17 @@ def sessions(as_json: bool) -> None:
 
 
 def prune_sessions(days: float, force: bool) -> None:
-    from codewhale.session.pruning import prune, prune_caches
+    import anyio
+
+    from codewhale.session.pruning import free_space, prune
 
     unused_since = time.time() - days * _DAY_SECONDS
-    prune_caches(Path.cwd(), unused_since)
     old = [summary for summary in summaries(Path.cwd()) if summary.used_at < unused_since]
     for summary in old:
-        why = prune(summary, even_resumable=force)
+        why = anyio.run(prune, summary, force)
         print(printable(f"Kept {summary.id}: {why}." if why else f"Deleted {summary.id}: {summary.title}"))
+    if not free_space(Path.cwd(), unused_since) and old:
+        print("Snapshots take their space until a prune when no session of this folder is open.")
     if not old:
         print("No session is that old.")
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from codewhale.config.files import read_toml, set_toml
 from codewhale.config.paths import keys_file
-from codewhale.core.changes import Change
 
 SHORTEST_SECRET = 12  # Shorter values are placeholders such as "lm-studio", which files may well contain.
 REDACTED = "[redacted key]"
@@ -37,10 +36,6 @@ class Keys:
             if secret in data or any(piece in ends for piece in pieces):
                 return True
         return False
-
-    def occur_in_change(self, change: Change) -> bool:
-        """Such a change is not kept for undo, since no key may enter the journal."""
-        return self.occur_in(change.removed) or self.occur_in(change.added)
 
     def redact_all(self, value: Any) -> Any:
         if isinstance(value, dict):

@@ -20,7 +20,7 @@ from codewhale.core.messages import Json
 
 _LIMITS = ("agents", "budget")
 _HARMLESS = ("model", "effort", "theme", "bell", "role_models")
-_ADDED_UP = ("allow", "ask", "deny", "hooks", "writable", "readable", "allow_hosts")
+_ADDED_UP = ("allow", "ask", "deny", "hooks", "writable", "readable", "allow_hosts", "copy")
 
 
 @dataclass(frozen=True)

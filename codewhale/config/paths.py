@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import platformdirs
@@ -72,10 +73,10 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
 
 
-def trusted_search_path(checkout: Path | str) -> str:
+def trusted_search_path(checkout: Path | str, environment: Mapping[str, str] = os.environ) -> str:
     """PATH without the folders in which a sandboxed command could leave a program, such as an active venv's."""
     inside = os.path.join(checkout, "")
-    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    folders = environment.get("PATH", os.defpath).split(os.pathsep)
     trusted = [
         name
         for name in folders

@@ -88,14 +88,14 @@ def _where_it_belongs(key: str) -> str:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                known = cls.model_fields
+            if key not in known:
                 hint = _where_it_belongs(key) or nearest(key, known) or f" The keys are: {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}.{hint}")
         return data
@@ -144,6 +144,20 @@ class SandboxSettings(Section):
     allow_hosts: list[Host] = []
 
 
+def _inside_repository(pattern: str) -> str:
+    if not pattern.strip("./") or pattern.startswith(("/", "~")) or ".." in pattern.split("/"):
+        raise ValueError(
+            f"{pattern!r} has to be a path or a pattern from the repository's root, such as .env"
+        )
+    return pattern
+
+
+class WorktreeSettings(Section):
+    # The name `copy` is taken on every pydantic model.
+    copied: list[Annotated[str, AfterValidator(_inside_repository)]] = Field(default=[], alias="copy")
+    setup: str | None = None
+
+
 class McpServer(Section):
     command: str | None = None
     args: list[str] = []
@@ -180,5 +194,6 @@ class Settings(Section):
     retry: Retry = Field(default_factory=Retry)
     permissions: Permissions = Field(default_factory=Permissions)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    worktrees: WorktreeSettings = Field(default_factory=WorktreeSettings)
     mcp: dict[str, McpServer] = {}
     hooks: list[CommandHook] = []

@@ -55,9 +55,18 @@ class Posture(Frozen):
 
 class Worktree(Frozen):
     path: str
-    branch: str
+    branch: str  # It is empty where the source has no commit, and then this is a plain folder.
     base: str  # the commit it was branched from
     source: str  # the checkout it was branched from, and merges into
+    files: str | None = (
+        None  # The snapshot from which its work is counted. Earlier releases counted from `base`.
+    )
+    first_files: str | None = None  # What it was made from, if that is another. A fork starts with work done.
+
+
+class Race(Frozen):
+    id: str
+    check: str  # the command that says whether an entrant has passed, or nothing
 
 
 class Setup(Frozen):
@@ -80,6 +89,8 @@ class AgentSpec(Frozen):
     claim: tuple[str, ...] = ()  # absolute paths
     claim_holder: str | None = None  # the lineage that made the claim, if it is inherited
     worktree: Worktree | None = None
+    former_checkouts: tuple[str, ...] = ()  # A fork's history names these, and its calls must not.
+    race: Race | None = None
     depth: int = 0
     setup: str | None = None  # the id of its Setup
 

@@ -66,6 +66,10 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def names_in_short(names: list[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def short_number(number: float) -> str:
     for unit, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if number >= scale:
@@ -86,5 +90,5 @@ def fenced(text: str, syntax: str = "") -> str:
 
 
 def diff_counts(unified: str) -> str:
-    signs = [line[:1] for line in unified.split("\n")[2:]]
+    signs = [line[:1] for line in re.sub(r"(?m)^--- (.*)\n\+\+\+ \1$", "", unified).split("\n")]
     return f"+{signs.count('+')} −{signs.count('-')}"

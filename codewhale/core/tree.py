@@ -1,7 +1,7 @@
 """A session's agents: lineages of records, in a tree of who started whom."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json, Usage
@@ -83,9 +83,9 @@ class Tree:
             agents += self.descendants(record)
         return sum((member.usage for agent in agents for member in self.members[agent.lineage]), Usage())
 
-    def free_name(self, wanted: str) -> str:
+    def free_name(self, wanted: str, also_taken: Sequence[str] = ()) -> str:
         name, number = wanted, 1
-        while name.lower() in self._names:
+        while name.lower() in self._names or name in also_taken:
             number += 1
             name = f"{wanted}-{number}"
         return name

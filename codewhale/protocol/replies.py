@@ -19,6 +19,7 @@ class Accepted:
     agent_id: str
     text: str = ""  # what came of it, if that is worth saying
     only_queued: bool = False  # This process will not run the agent.
+    answered_by: str | None = None  # When all has ended, this line gives the answer, and not the agent.
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,15 @@ class Reopen:
     text: str
 
 
-Reply = Said | Accepted | Document | Preview | Choices | ShowAgent | CommandRan | Reopen
+@dataclass(frozen=True)
+class Redraft:
+    """`draft` goes back into the composer."""
+
+    text: str
+    draft: str
+
+
+Reply = Redraft | Said | Accepted | Document | Preview | Choices | ShowAgent | CommandRan | Reopen
 
 
 def as_text(reply: Reply) -> str:

@@ -39,13 +39,24 @@ _TABLE = (
         "AGENT [STEP] TEXT",
         "Start a new lineage from a checkpoint. With no text, pick one from its timeline",
     ),
+    SlashCommand(
+        "race",
+        "N [--check CMD] TEXT",
+        "Let N forks each try TEXT in a worktree, then compare them. Takes --model M",
+    ),
     SlashCommand("agents", "[AGENT]", "List every agent, or step into one", needs_owner=False),
     SlashCommand("diff", "[AGENT]", "Show an agent's changes", needs_owner=False),
-    SlashCommand("merge", "[AGENT]", "Bring a worktree child's work into the checkout that it came from"),
+    SlashCommand(
+        "merge",
+        "[AGENT]",
+        "Bring a worktree child's work in. With --markers, even if it conflicts",
+        ("--markers",),
+    ),
     SlashCommand(
         "undo", "[AGENT]", "Take back the last turn's changes to files, or a child's, after a preview"
     ),
-    SlashCommand("redo", "", "Make the changes of the last /undo again"),
+    SlashCommand("redo", "", "Take back the last /undo or /rewind"),
+    SlashCommand("rewind", "[N]", "Go back to before the Nth-last prompt. Takes --conversation or --files"),
     SlashCommand(
         "allow",
         "[HOW]",

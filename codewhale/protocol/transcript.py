@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from codewhale.core.history import Row
+from codewhale.core.history import Rewound, Row
 from codewhale.core.messages import AssistantMessage, Json, ToolCall, ToolResult, UserMessage
 from codewhale.core.records import SIGNS, AgentRecord
 from codewhale.core.run import Rewritten, ToolStarted
@@ -64,6 +64,10 @@ class Transcript:
                 return [Item("user" if entry.is_words else "notice", entry.shown_text)]
             case Rewritten():
                 return [Item("marker", f"≡ {_REWRITES[entry.why]}")]
+            case Rewound():
+                return [
+                    Item("marker", "↻ the rewind was taken back" if entry.is_redo else "↺ rewound to here")
+                ]
             case None:
                 return [Item("error", "A damaged row is missing here.")]
         return []
@@ -92,7 +96,7 @@ class Transcript:
                 items.append(status_item(old))
             text = f"↻ resumed from {old.short_id} at step {record.first_step}, as {record.short_id}"
         else:
-            text = f"{describe_fork(record)}; files were not rolled back"
+            text = describe_fork(record)
         self._resume_marker = Item("marker", text, is_final=False)
         return [*items, self._resume_marker]
 

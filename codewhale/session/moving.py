@@ -10,10 +10,10 @@ import anyio
 from codewhale.config.paths import grants_file, private_folder, repository_root
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentSpec, Mail
-from codewhale.store import journal
+from codewhale.store import file_history, journal
 from codewhale.store.journal import Journal
 from codewhale.store.sessions import SessionFolder, sessions_moved_to
-from codewhale.workspace.worktrees import Worktrees
+from codewhale.workspace.worktrees import repair_worktrees
 
 
 def workspace_of(session: SessionFolder, store: Journal, current_folder: Path) -> Path:
@@ -37,7 +37,10 @@ async def follow_repository(
         new_root = repository_root(workspace)
         old_root = Path(*saved.parts[: len(saved.parts) - len(workspace.relative_to(new_root).parts)])
         records = store.records()
-        statements = [journal.set_meta("folder", str(workspace)), journal.move_changes(old_root, new_root)]
+        statements = [
+            journal.set_meta("folder", str(workspace)),
+            *file_history.move_paths(store, old_root, new_root),
+        ]
         for record in records:
             record.spec = _moved(record.spec, old_root, new_root)
             statements.append(journal.save_spec(record))
@@ -45,7 +48,7 @@ async def follow_repository(
         for lineage in {record.lineage for record in records}:
             statements.append(journal.post(Mail(lineage=lineage, source="system", text=said, wakes=False)))
         worktrees = list({record.spec.worktree for record in records if record.spec.worktree})
-        await anyio.to_thread.run_sync(Worktrees(environment).repair, new_root, worktrees)
+        await anyio.to_thread.run_sync(repair_worktrees, new_root, worktrees, environment)
         if grants_file(old_root).exists() and not grants_file(new_root).exists():
             private_folder(grants_file(new_root).parent)
             shutil.copy(grants_file(old_root), grants_file(new_root))

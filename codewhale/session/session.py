@@ -14,13 +14,15 @@ from codewhale.agents.supervisor import Supervisor
 from codewhale.agents.worker import Worker
 from codewhale.config.extensions import load_extensions
 from codewhale.core.errors import StoreError, UsageError
-from codewhale.core.records import MODES
+from codewhale.core.events import AgentChanged, Event
+from codewhale.core.records import CUT_OFF, MODES
 from codewhale.core.text import nearest
 from codewhale.session import granting
 from codewhale.session.broadcast import Broadcast
 from codewhale.session.log_file import log_event, logging_to
 from codewhale.session.options import Options
 from codewhale.session.previews import Previews
+from codewhale.session.races import describe_race, entrants_of
 from codewhale.session.wiring import Wired, skill_folders, wire
 from codewhale.store import journal
 
@@ -34,7 +36,10 @@ class Session:
         self.tasks = tasks  # They end with the session.
         self.supervisor = Supervisor(team, tasks, self._make_agent_tool, runs_root)
         self.manager = SubAgentManager(team, self.supervisor, wired.other_owner)
-        self.work = ChildWork(team.tree, team.claims, team.journal, team.tools, team.config.folder)
+        self.work = ChildWork(team.tree, team.claims, team.files, team.tools, team.config)
+        self.files = team.files
+        self._recovered: list[str] = []
+        team.announcer.listeners.append(self._announce_finished_race)
         self.broadcast = Broadcast(team, wired.other_owner)
         self.previews = Previews()
         self.stop_reason = "its process was closed"
@@ -54,7 +59,7 @@ class Session:
                 stack.callback(session.broadcast.close)
                 try:
                     if not wired.other_owner:
-                        await session.supervisor.recover()
+                        await session._recover()
                     yield session
                 except Exception as error:  # It is raised outside the group, which would wrap it.
                     failure = error
@@ -69,7 +74,9 @@ class Session:
 
     async def begin(self) -> None:
         team = self.team
-        team.announcer.tell_once(team.config.trust_notice, *team.extensions.problems, *team.journal.damage)
+        team.announcer.tell_once(
+            team.config.trust_notice, *team.extensions.problems, *team.journal.damage, *self._recovered
+        )
         if not self.manager.other_owner:
             team.mcp.start(self.tasks)
             await self.manager.act_on_queued()
@@ -113,6 +120,19 @@ class Session:
         team.announcer.tell_once(*team.extensions.problems)
         self.broadcast.announce_facts()
         await self.change_root(setup=None)
+
+    async def _recover(self) -> None:
+        """Settle what the last owner left half done, before anything else runs."""
+        self._recovered = await self.files.keeper.recover()
+        ended = self.team.folder.commands_ended
+        await self.files.snapshots.recover(ended.stat().st_mtime_ns if ended.exists() else None)
+        await self.supervisor.recover()
+
+    def _announce_finished_race(self, agent_id: str, event: Event) -> None:
+        if isinstance(event, AgentChanged) and event.record.spec.race and event.record.cause not in CUT_OFF:
+            entrants = entrants_of(self.tree, event.record.spec.race)
+            if not any(record.live for record in entrants):
+                self.team.announcer.tell(describe_race(entrants, self.tree, self.team.journal))
 
     def _make_agent_tool(self, worker: Worker) -> AgentTool:
         return AgentTool(worker, self.manager, self.work, self.tree, self.team.journal)

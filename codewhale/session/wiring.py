@@ -30,6 +30,8 @@ from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import SessionFolder, find_session
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp import McpServers, Server
+from codewhale.workspace.contents import Contents
+from codewhale.workspace.worktree_work import WorktreeWork
 
 MCP_PATIENCE = 8  # seconds, where somebody is watching
 
@@ -73,9 +75,11 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
         root.spec = root.spec.model_copy(update={"effort": config.settings.effort})
         await store.commit(journal.add_agent(root), journal.set_meta("mode", config.settings.mode))
     if not other_owner:
+        store.migrate()
         await moving.follow_repository(folder, store, options.workspace, providers.keys.environment())
 
     team = _make_team(options, config, providers, folder, store)
+    stack.callback(team.files.keeper.contents.close)
     stack.callback(team.policy.sandbox.close)
     stack.callback(team.tools.reaper.close)
     if not other_owner and options.runs_root:
@@ -106,7 +110,10 @@ def _make_team(
 ) -> Team:
     settings = config.settings
     tree, extensions = load_tree(store, settings.model or ""), load_extensions(config.root, config.folder)
-    announcer, tools = Announcer(tree.root.id), SessionTools(providers.keys, folder.output)
+    announcer, tools = (
+        Announcer(tree.root.id),
+        SessionTools(providers.keys, folder.output, folder.commands_ended),
+    )
     saved_mode = store.meta("mode")
     policy = Policy(
         mode=options.mode or (saved_mode if saved_mode in MODES else settings.mode),
@@ -134,6 +141,13 @@ def _make_team(
         journal=store,
         tree=tree,
         claims=Claims(tree),
+        files=WorktreeWork.open(
+            store,
+            Contents(folder.contents, folder.id),
+            providers.keys,
+            announcer.tell_once,
+            settings.worktrees.copied,
+        ),
         announcer=announcer,
         spending=Spending(tree.usage(tree.root, with_descendants=True)),
         prompt_time=store.prompt_time(),

@@ -47,14 +47,15 @@ def connect(path: Path | str) -> sqlite3.Connection:
     return connection
 
 
-def open_database(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connection:
-    """Create or upgrade the file. Its version is the number of migrations applied to it."""
+def open_database(path: Path, migrations: Sequence[Migration], upgrades: bool = True) -> sqlite3.Connection:
+    """Create the file, or upgrade it. Its version is the number of migrations applied to it."""
     try:
         if not path.exists():  # We create it ourselves, because SQLite gives its side files the same mode.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         connection = connect(path)
         try:
-            _migrate(connection, path, migrations)
+            if upgrades or not 0 < _version(connection) < len(migrations):
+                _migrate(connection, path, migrations)
         except BaseException:
             connection.close()
             raise
@@ -100,15 +101,25 @@ def _migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[Mi
 class Database:
     """Reads run in place: under WAL they never wait for a writer."""
 
-    def __init__(self, path: Path, migrations: Sequence[Migration], read_only: bool = False) -> None:
-        """Read-only, it is taken as it is, with no migration."""
-        self.path = path
-        self._reader = _open_read_only(path) if read_only else open_database(path, migrations)
+    def __init__(
+        self, path: Path, migrations: Sequence[Migration], read_only: bool = False, upgrades: bool = True
+    ) -> None:
+        """Without `upgrades` an older file stays as it is until `migrate`, since an older release may be using it."""
+        self.path, self._migrations = path, migrations
+        self._reader = _open_read_only(path) if read_only else open_database(path, migrations, upgrades)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._writer: threading.Thread | None = None
         # Only the writer's thread changes these two, so that it alone decides the order of writes.
         self._connection: sqlite3.Connection | None = None
         self._kept: list[Statement] = []
+
+    @property
+    def is_current(self) -> bool:
+        return _version(self._reader) == len(self._migrations)
+
+    def migrate(self) -> None:
+        if not self.is_current:
+            open_database(self.path, self._migrations).close()
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         try:

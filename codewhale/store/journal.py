@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import os
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -14,8 +12,7 @@ from typing import Annotated, Any, TypeVar
 import anyio
 from pydantic import BaseModel, Field, TypeAdapter
 
-from codewhale.core.changes import Change
-from codewhale.core.history import Row
+from codewhale.core.history import Rewound, Row, without_rewound
 from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord, Ending, Mail, Setup
 from codewhale.core.run import Entry
@@ -38,23 +35,14 @@ SHORT_HISTORY = 200  # So many rows are read sooner than a thread could be start
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class SavedChange:
-    seq: int
-    lineage: str
-    prompt_time: int
-    undone: int | None  # the number of the undo that took it back
-    change: Change
-
-
 @cache
-def _entries() -> TypeAdapter[Entry]:
-    return TypeAdapter(Annotated[Entry, Field(discriminator="role")])
+def _entries() -> TypeAdapter[Entry | Rewound]:
+    return TypeAdapter(Annotated[Entry | Rewound, Field(discriminator="role")])
 
 
 class Journal(Database):
     def __init__(self, path: Path, read_only: bool = False) -> None:
-        super().__init__(path, MIGRATIONS, read_only)
+        super().__init__(path, MIGRATIONS, read_only, upgrades=False)
         self.damage: dict[str, None] = {}  # what could not be read, each said once
 
     async def read_in_thread(self, read: "Callable[[Journal], T]") -> T:
@@ -108,7 +96,7 @@ class Journal(Database):
         return list(records.values())
 
     def history(self, agent_id: str, after: int = 0) -> list[Row]:
-        """An agent's rows, after those that it shares with its predecessors."""
+        """An agent's rows after its predecessors'. Read from the start, they lack what was rewound."""
         rows, validator = [], _entries().validator
         for seq, owner, at_ms, body in self.query(_HISTORY, agent_id, after):
             try:
@@ -124,7 +112,7 @@ class Journal(Database):
             if entry and entry.role == "user":
                 entry = with_preface_marked(entry)
             rows.append(Row(seq, owner, at_ms, entry))
-        return rows
+        return rows if after else without_rewound(rows)
 
     def setup(self, setup_id: str | None) -> Setup | None:
         for (body,) in self.query("SELECT body FROM setups WHERE digest = ?", setup_id):
@@ -142,13 +130,6 @@ class Journal(Database):
 
     def answer(self, key: str | None) -> str | None:
         return next((row[0] for row in self.query("SELECT answer FROM effects WHERE key = ?", key)), None)
-
-    def changes(self) -> list[SavedChange]:
-        columns = "seq, lineage, turn, undone, path, before, after, start, removed, added"
-        return [
-            SavedChange(seq, lineage, prompt_time, undone, Change(os.fsdecode(path), *rest))
-            for seq, lineage, prompt_time, undone, path, *rest in self.query(f"SELECT {columns} FROM changes")
-        ]
 
     def _mail(self, condition: str, *values: Any) -> list[Mail]:
         found = []
@@ -199,7 +180,7 @@ def save_spec(record: AgentRecord) -> Statement:
     return "UPDATE agents SET brief = ? WHERE id = ?", (_dump(record.spec), record.id)
 
 
-def append(agent_id: str, entry: Entry, at_ms: int | None = None) -> Statement:
+def append(agent_id: str, entry: Entry | Rewound, at_ms: int | None = None) -> Statement:
     values = (agent_id, at_ms or time.time_ns() // 1_000_000, _dump(entry))
     return "INSERT INTO journal (agent_id, at_ms, body) VALUES (?, ?, ?)", values
 
@@ -223,21 +204,3 @@ def quieten_notice(about: str) -> Statement:
 
 def save_answer(key: str, answer: str) -> Statement:
     return "INSERT INTO effects VALUES (?, ?)", (key, answer)
-
-
-def add_change(lineage: str, prompt_time: int, change: Change) -> Statement:
-    swap = (change.before, change.after, change.start, change.removed, change.added)
-    return (
-        "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-        (lineage, prompt_time, os.fsencode(change.path), *swap),
-    )
-
-
-def move_changes(old_root: Path, new_root: Path) -> Statement:
-    old, new = os.fsencode(f"{old_root}/"), os.fsencode(f"{new_root}/")
-    sql = "UPDATE changes SET path = CAST(? || substr(path, ?) AS BLOB) WHERE substr(path, 1, ?) = ?"
-    return sql, (new, len(old) + 1, len(old), old)
-
-
-def set_undone(seq: int, undone: int | None) -> Statement:
-    return "UPDATE changes SET undone = ? WHERE seq = ?", (undone, seq)

@@ -37,6 +37,8 @@ def replay(rows: Iterable[Row]) -> AgentRun:
         begins_turn = row.entry.role in ("user", "assistant")
         if begins_turn:
             turn_is_damaged = False
+        if row.entry.role == "rewound":
+            continue
         try:
             run.apply(row.entry)
         except ProtocolError:  # It follows a damaged row. A result whose call is lost goes with that call.

@@ -26,6 +26,8 @@ _TABLES = {
     "inbox": ("rowid", "unread messages and results"),
     "effects": ("key", "answers of the agent tool"),
     "changes": ("rowid", "edits to undo"),
+    "change_sets": ("rowid", "unfinished changes to files"),
+    "open_calls": ("rowid", "snapshots of commands that were cut off"),
 }
 
 
@@ -53,7 +55,10 @@ def _rebuild(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
         for statement in migration:
             target.execute(statement)
     target.execute(f"PRAGMA user_version = {version}")
-    damaged = [table for table in _TABLES if not _copy_table(source, target, table)]
+    in_this_version = {name for (name,) in target.execute("SELECT name FROM sqlite_master")}
+    damaged = [
+        table for table in _TABLES if table in in_this_version and not _copy_table(source, target, table)
+    ]
     if "journal" in damaged:
         _stand_in_for_entries(source, target)
     if "agents" in damaged:

@@ -24,4 +24,24 @@ MIGRATIONS: list[list[str]] = [
             before TEXT, after TEXT, start INTEGER NOT NULL, removed BLOB NOT NULL, added BLOB NOT NULL,
             undone INTEGER)""",
     ],
+    [
+        # From here on both versions of a changed file are in the project's store of contents, and `made_by` is set.
+        "ALTER TABLE changes ADD COLUMN made_by TEXT",
+        "ALTER TABLE changes ADD COLUMN before_mode INTEGER",
+        "ALTER TABLE changes ADD COLUMN after_mode INTEGER",
+        "ALTER TABLE changes ADD COLUMN merged TEXT",
+        "ALTER TABLE changes ADD COLUMN at_seq INTEGER",
+        # An older change is placed at the row of its prompt, so that a rewind to before that prompt covers it.
+        """CREATE TABLE prompts AS SELECT seq, at_ms FROM journal
+            WHERE CASE WHEN json_valid(body) THEN json_extract(body, '$.source') = 'user' END""",
+        """UPDATE changes SET at_seq = coalesce(
+            (SELECT min(seq) FROM prompts WHERE at_ms >= turn - 1), (SELECT max(seq) FROM journal))""",
+        "DROP TABLE prompts",
+        # A change set that has been begun and not finished.
+        "CREATE TABLE change_sets (id TEXT NOT NULL, swaps TEXT NOT NULL)",
+        # A call that may write, between the snapshot before it and the one after.
+        """CREATE TABLE open_calls (
+            id TEXT NOT NULL, lineage TEXT NOT NULL, turn INTEGER NOT NULL, checkout BLOB NOT NULL,
+            before TEXT NOT NULL, at_seq INTEGER NOT NULL)""",
+    ],
 ]

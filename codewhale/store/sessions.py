@@ -17,6 +17,8 @@ from codewhale.store.ownership import Ownership
 from codewhale.store.salvage import salvage
 from codewhale.store.schema import MIGRATIONS
 
+CONTENTS_FILE = "contents.db"
+
 
 @dataclass(frozen=True)
 class SessionFolder:
@@ -47,6 +49,16 @@ class SessionFolder:
     def output(self) -> Path:
         """Text too long for a message, which agents may read."""
         return self.path / "output"
+
+    @property
+    def contents(self) -> Path:
+        """The versions of files, which all the sessions that began in one folder share."""
+        return self.path.parent.parent / CONTENTS_FILE
+
+    @property
+    def commands_ended(self) -> Path:
+        """Its time says when the last owner's commands were gone."""
+        return self.path / "commands-ended"
 
     @property
     def log(self) -> Path:

@@ -6,30 +6,40 @@ import subprocess
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import anyio
+
 from codewhale.config.keys import Keys
 from codewhale.config.paths import write_private
-from codewhale.core.changes import Change
 from codewhale.core.messages import Json, ToolResult
 from codewhale.core.text import clean, clip, size
 from codewhale.runner.tool import Tool
 from codewhale.safety.gate import Gate
+from codewhale.store import file_history
+from codewhale.store.database import Statement
+from codewhale.store.file_history import Author
 from codewhale.tools.agent_command import AgentCommand
+from codewhale.workspace import change_set
+from codewhale.workspace.change_set import Swap
+from codewhale.workspace.file_keeper import FileKeeper
+from codewhale.workspace.file_states import Version
 from codewhale.workspace.launching import start_command
 from codewhale.workspace.locks import FileLocks
 from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper
+from codewhale.workspace.snapshots import Snapshots
 
 A = TypeVar("A")
 
 
 class SessionTools:
-    def __init__(self, keys: Keys, output: Path | None = None) -> None:
+    def __init__(self, keys: Keys, output: Path | None = None, commands_ended: Path | None = None) -> None:
         self.keys, self._output = keys, output
-        self.reaper = Reaper()
+        self.reaper = Reaper(commands_ended)
         self.locks = FileLocks()
 
     @cached_property
@@ -66,14 +76,43 @@ class SessionTools:
         )
 
 
+@dataclass(frozen=True)
+class Recording:
+    """How what an agent does to files gets into its session's journal."""
+
+    keeper: FileKeeper
+    snapshots: Snapshots
+    author: Callable[[], Author]
+    save_with_next_entry: Callable[[Statement], None]
+
+
 @dataclass
 class ToolContext:
     session_tools: SessionTools
     gate: Gate
-    on_change: Callable[[Change], None] = lambda _: None  # called just before the change's mark is saved
+    recording: Recording | None = None  # The library's tools have no journal.
     jobs: dict[str, AgentCommand] = field(default_factory=dict)
-    seen: dict[str, str | None] = field(default_factory=dict)  # the digest of each file as the agent knows it
+    seen: dict[str, str | None] = field(default_factory=dict)  # the hash of each file as the agent knows it
     todos: list[Json] = field(default_factory=list)
+
+    async def change_file(self, path: Path, old: Version | None, new: Version, call_key: str) -> None:
+        """Hold the file's lock. A version that has a provider key in it is not kept, so that edit cannot be undone."""
+        swap, recording = Swap(path, old and old.state, new.state), self.recording
+        versions = {version.state.hash: version.content for version in (old, new) if version}
+        if recording and not any(map(self.session_tools.keys.occur_in, versions.values())):
+            await recording.keeper.apply(
+                [swap], versions, [file_history.add_change(recording.author(), *swap, "edit")]
+            )
+        else:
+            await anyio.to_thread.run_sync(change_set.carry_out, [swap], versions.__getitem__, call_key)
+
+    def between_snapshots(self) -> AbstractAsyncContextManager[None]:
+        """For a call that may write. It saves its mark inside this block."""
+        if not (recording := self.recording):
+            return nullcontext()
+        return recording.snapshots.around(
+            self.gate.rights.root, recording.author(), recording.save_with_next_entry
+        )
 
     def recall(self, result: ToolResult) -> None:
         """Take up what the agent knew before it was resumed."""

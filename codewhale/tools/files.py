@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -12,13 +13,14 @@ import anyio
 from pydantic import Field
 
 from codewhale.config.keys import REDACTED
-from codewhale.core.changes import Change, content_hash
+from codewhale.core.changes import content_hash
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Image, Json, ToolResult
 from codewhale.core.text import clean, clip, count, diff_counts, nearest, size
 from codewhale.runner.tool import Arguments, Call
 from codewhale.tools.context import AgentBoundTool
-from codewhale.workspace import disk, editing
+from codewhale.workspace import editing
+from codewhale.workspace.file_states import MAX_EDITED_BYTES, Version, new_file_mode, read_version
 
 DEFAULT_LINES = 2000
 MAX_LINE = 2000
@@ -49,15 +51,16 @@ class Read(AgentBoundTool[ReadArguments]):
     def _read(self, call: Call, path: Path, arguments: ReadArguments) -> ToolResult:
         name = arguments.path
         if path.is_dir():
-            entries = (each for each in sorted(path.iterdir()) if not self.rights.hidden(each))
+            entries = (entry for entry in sorted(path.iterdir()) if not self.rights.hidden(entry))
             return call.result(
-                "\n".join(each.name + "/" * each.is_dir() for each in entries) or "(empty folder)"
+                "\n".join(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
+                or "(empty folder)"
             )
         if not path.exists():
             beside = [
-                each.name
-                for each in itertools.islice(path.parent.glob("*"), 2000)
-                if not self.rights.hidden(each)
+                entry.name
+                for entry in itertools.islice(path.parent.glob("*"), 2000)
+                if not self.rights.hidden(entry)
             ]
             raise ToolError(f"There is no file {name}.{nearest(path.name, beside)}")
         if not path.is_file():
@@ -75,7 +78,7 @@ class Read(AgentBoundTool[ReadArguments]):
         # Before the text: should the file change in between, a later write is refused, not let through.
         details = (
             {"path": str(path), "seen": content_hash(path.read_bytes())}
-            if length <= disk.MAX_EDITED_BYTES
+            if length <= MAX_EDITED_BYTES
             else None
         )
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # as `edit` sees it
@@ -124,7 +127,7 @@ A = TypeVar("A", WriteArguments, EditArguments)
 
 
 class _Changer(AgentBoundTool[A]):
-    """The mark holds the file's digest before and after, so the change lands exactly once."""
+    """The mark holds the file's hash before and after, so the change lands exactly once."""
 
     begins_itself = True
 
@@ -135,10 +138,11 @@ class _Changer(AgentBoundTool[A]):
         path = self.rights.resolve(arguments.path, writing=True)
         name = self.rights.show(path)
 
-        def plan() -> tuple[Change, bytes, str]:
-            before = disk.load(path)
-            after = self.change(path, before, arguments)
-            return Change.between(str(path), before, after), after, editing.diff(name, before, after)
+        def plan() -> tuple[Version | None, Version, str]:
+            old = read_version(path, MAX_EDITED_BYTES)
+            before = old.content if old else None
+            new = Version.of(old.state.mode if old else new_file_mode(), self.change(path, before, arguments))
+            return old, new, editing.diff(name, before, new.content)
 
         if self.gate.asks_to_write(path):
             try:
@@ -150,17 +154,21 @@ class _Changer(AgentBoundTool[A]):
         async with self.context.session_tools.locks.hold([path]):
             if self.rights.resolve(arguments.path, writing=True) != path:  # much may have changed meanwhile
                 raise ToolError(f"{arguments.path} now leads to another file, so nothing was written.")
-            change, content, diff = await anyio.to_thread.run_sync(plan)
-            if change.before == change.after:
+            old, new, diff = await anyio.to_thread.run_sync(plan)
+            if old == new:
                 return call.result(f"{name} is already so; nothing changed.")
-            verb = "Changed" if change.before else "Created"
-            done = f"{verb} {name} ({diff_counts(diff)})."
-            intent = {"path": str(path), "before": change.before, "after": change.after, "done": done}
+            if old and not os.access(path, os.W_OK):
+                raise ToolError(f"{path} is read-only.")
+            done = f"{'Changed' if old else 'Created'} {name} ({diff_counts(diff)})."
+            intent = {
+                "path": str(path),
+                "before": old and old.state.hash,
+                "after": new.state.hash,
+                "done": done,
+            }
             with anyio.CancelScope(shield=True):
-                if intent != call.mark.intent:
-                    self.context.on_change(change)
                 await call.begin(intent)
-                await anyio.to_thread.run_sync(disk.save, path, content, call.mark.key)
+                await self.context.change_file(path, old, new, call.mark.key)
         return self._done(
             call, intent, {"diff": clip(self.context.session_tools.keys.redact(diff), editing.MAX_DIFF_BYTES)}
         )
@@ -169,7 +177,8 @@ class _Changer(AgentBoundTool[A]):
         if not (intent := call.mark.intent):
             return await super().settle(call)
         try:
-            now = content_hash(await anyio.to_thread.run_sync(disk.load, Path(intent["path"])))
+            version = await anyio.to_thread.run_sync(read_version, Path(intent["path"]), MAX_EDITED_BYTES)
+            now = version and version.state.hash
         except (OSError, ToolError):
             now = "unreadable"
         if now == intent["after"]:

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, cast
@@ -194,6 +194,11 @@ class McpTool(AgentBoundTool[Json]):
         await self.gate.check_call(call, self.name, to_json(arguments))
         self._check_posture()  # The mode may have changed while the user was deciding.
         client = await server.connected()
+        async with nullcontext() if self.name in server.readers else self.context.between_snapshots():
+            return await self._call(call, client, arguments)
+
+    async def _call(self, call: Call, client: "Client", arguments: Json) -> ToolResult:
+        server = self._server
         await call.begin()
         try:
             with anyio.fail_after(server.settings.timeout):

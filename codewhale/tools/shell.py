@@ -1,6 +1,7 @@
 """The `shell` tool, and `job` for what runs on in the background."""
 
 import re
+from contextlib import nullcontext
 from typing import Literal
 
 import anyio
@@ -39,6 +40,13 @@ class Shell(AgentBoundTool[ShellArguments]):
 
     async def run(self, call: Call, arguments: ShellArguments) -> ToolResult:
         cleared = await check_command(self.gate, call, arguments.command, arguments.unsandboxed)
+        is_read_only = cleared.confinement and cleared.confinement.read_only
+        async with (
+            nullcontext() if is_read_only or arguments.background else self.context.between_snapshots()
+        ):
+            return await self._run_cleared(call, arguments, cleared)
+
+    async def _run_cleared(self, call: Call, arguments: ShellArguments, cleared: Cleared) -> ToolResult:
         hosts = HostGate(self.gate, call, arguments.command)
         started = await self._start(call, cleared, hosts)
         command = started.command

@@ -8,7 +8,7 @@ from typing import Literal
 import anyio
 from textual.strip import Strip
 
-from codewhale.core.history import Row
+from codewhale.core.history import Rewound, Row
 from codewhale.core.messages import ToolCall, ToolResult
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.activity import Activity, duration
@@ -92,6 +92,9 @@ class Chat:
         if self.is_stale:
             self.is_stale, agent_id = False, self.record.id
             rows = await self._client.history(agent_id, self.transcript.last_seq)
+            if self.transcript.last_seq and any(isinstance(row.entry, Rewound) for row in rows):
+                rows = await self._client.history(agent_id)
+                self.transcript, self._unfinished, self._settled = Transcript(self._view.tree), [], 0
             if len(rows) > MANY_ROWS:
                 new_blocks = await anyio.to_thread.run_sync(self._fold, rows, agent_id)
             else:

@@ -56,7 +56,11 @@ class LineRunner:
                 await self._choose(reply)
             case replies.ShowAgent(lineage):
                 self._main.look_at(lineage)
-            case replies.Reopen():
+            case replies.Redraft(text, draft):
+                self._main.show_note(Block("info", text))
+                self._main.composer.set_text(f"{draft} {self._main.composer.whole_text}".strip())
+            case replies.Reopen(text):
+                self._main.show_note(Block("info", text))
                 await self._reopen()
             case _ if reply.text:
                 self._main.show_note(Block("info", reply.text))

@@ -1,5 +1,6 @@
 """Our own calls of git. They run no hook, and no program that a sandboxed command could have set up."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from codewhale.config.paths import trusted_search_path
 from codewhale.core.errors import UsageError
-from codewhale.safety.git_folders import main_checkout
+from codewhale.safety.git_folders import git_folder, main_checkout
+from codewhale.safety.sandbox.places import config_home
 
 _IDENTITY = {
     f"GIT_{who}_{what}": value
@@ -80,7 +82,7 @@ class Checkout:
     def _run(
         self, *arguments: str, stdin: bytes = b"", **variables: str
     ) -> subprocess.CompletedProcess[bytes]:
-        variables["PATH"] = trusted_search_path(main_checkout(self.folder))
+        variables["PATH"] = trusted_search_path(main_checkout(self.folder), self._environment)
         try:
             return subprocess.run(
                 ["git", *_NO_PROGRAMS, *arguments],
@@ -124,12 +126,47 @@ class Checkout:
                 self.run("update-index", "-z", "--stdin", stdin=b"\0".join(left_out), GIT_INDEX_FILE=index)
             return self.git("write-tree", GIT_INDEX_FILE=index)
 
-    def merged(self, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
-        """The merge of two trees and the files that conflict, worked out among git's objects alone."""
-        ancestor = self.git("commit-tree", f"{base}^{{tree}}", "-m", "base")
-        sides = [self.git("commit-tree", tree, "-p", ancestor, "-m", "side") for tree in (ours, theirs)]
-        done = self.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-        if done.returncode > 1:
-            raise UsageError(f"A merge needs git 2.38 or later: {done.stderr.decode(errors='replace')[:200]}")
-        tree, *conflicts = os.fsdecode(done.stdout).strip("\0").split("\0")
-        return tree, conflicts or ["a renamed folder"] * done.returncode
+    def export(self, git_tree: str, folder: Path) -> None:
+        """Write its files into that folder, through an index of their own."""
+        index = f"{folder}.index"
+        self.git("read-tree", git_tree, GIT_INDEX_FILE=index)
+        self.git("checkout-index", "--all", f"--prefix={folder}/", GIT_INDEX_FILE=index)
+
+    def blob_names(self, commit: str) -> dict[str, str]:
+        """What git calls the contents of each of its files, by their paths."""
+        entries = os.fsdecode(self.output("ls-tree", "-r", "-z", commit)).split("\0")[:-1]
+        return {path: facts.split()[2] for facts, _, path in (entry.partition("\t") for entry in entries)}
+
+    def tracked_although_ignored(self) -> list[str]:
+        listed = self._run("ls-files", "--cached", "--ignored", "--exclude-standard", "-z").stdout
+        return [name for name in os.fsdecode(listed).split("\0") if name]
+
+    def exclude_files(self) -> list[Path]:
+        """The files besides .gitignore that say what is ignored, the strongest first."""
+        configured = os.fsdecode(self._run("config", "--path", "core.excludesFile").stdout).strip()
+        folder = git_folder(self.folder) or self.folder / ".git"
+        return [
+            folder / "info/exclude",
+            self.folder / configured if configured else config_home() / "git/ignore",
+        ]
+
+
+def is_blob(content: bytes, blob_name: str) -> bool:
+    algorithm = "sha1" if len(blob_name) == 40 else "sha256"
+    return hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest() == blob_name
+
+
+def merge_text(
+    their_name: str, environment: dict[str, str], ours: bytes, base: bytes, theirs: bytes
+) -> tuple[bytes, bool]:
+    """The three-way merge of a text, and whether it has conflict markers."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, text in (("ours", ours), ("base", base), ("theirs", theirs)):
+            Path(scratch, name).write_bytes(text)
+        labels = ("-L", "yours", "-L", "base", "-L", their_name)
+        done = Checkout(scratch, environment)._run(
+            "merge-file", "--stdout", *labels, "ours", "base", "theirs"
+        )
+    if done.returncode not in range(128):  # Below that it is the number of conflicts.
+        raise UsageError(f"git merge-file failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout, done.returncode > 0

@@ -24,8 +24,10 @@ GRACE_SECONDS = 1
 
 # It reads the ids of process groups until the pipe closes, which even kill -9 does, and then ends them.
 # Each line makes it forget the groups that are gone, so that it never signals a reused id.
+# Last it notes the time in the file $1, so that the next owner knows what can still have been a command's doing.
 _REAPER = """
 trap '' INT TERM HUP
+[ -z "$1" ] || rm -f -- "$1"
 while read -r new; do
   live=
   for group in $groups $new; do kill -s 0 -- "-$group" && live="$live $group"; done
@@ -34,11 +36,13 @@ done
 for group in $groups; do kill -s TERM -- "-$group"; done
 [ -z "$groups" ] || sleep 0.3
 for group in $groups; do kill -s KILL -- "-$group"; done
+[ -z "$1" ] || (umask 077; : > "$1")
 """
 
 
 class Reaper:
-    def __init__(self) -> None:
+    def __init__(self, ended_file: Path | None = None) -> None:
+        self._ended_file = ended_file
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -46,7 +50,7 @@ class Reaper:
         """Give it as stderr to a command that `enrolled` has wrapped."""
         if self._process is None or self._process.poll() is not None:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _REAPER],
+                ["/bin/sh", "-c", _REAPER, "sh", str(self._ended_file or "")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

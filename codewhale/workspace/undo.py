@@ -1,129 +1,186 @@
-"""Taking back what `write`, `edit` and merges did, from the changes that the journal keeps."""
+"""Taking back changes to files, and making them again, from the history that the journal keeps."""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import anyio
-
-from codewhale.core.changes import content_hash
-from codewhale.core.errors import ToolError
-from codewhale.store import journal
-from codewhale.store.journal import Journal, SavedChange
-from codewhale.workspace import disk, editing
+from codewhale.core.errors import StoreError, ToolError
+from codewhale.store import file_history
+from codewhale.store.database import Statement
+from codewhale.store.file_history import SavedChange
+from codewhale.store.journal import Journal
+from codewhale.workspace.change_set import Swap, obstacle
+from codewhale.workspace.contents import Contents
+from codewhale.workspace.diffs import diff_of_swaps
+from codewhale.workspace.file_keeper import FileKeeper
+from codewhale.workspace.file_states import FileState, Version, new_file_mode, read_state, read_version
 from codewhale.workspace.locks import FileLocks
 
-
-@dataclass(frozen=True)
-class FilePlan:
-    path: Path
-    now: bytes | None
-    then: bytes | None
-    seqs: list[int]
+MAX_NAMED = 20
 
 
 @dataclass
 class Plan:
     undone: int | None  # what its changes are marked with afterwards; None is a redo
-    files: list[FilePlan] = field(default_factory=list)
-    skipped: list[Path] = field(default_factory=list)  # they have changed since
+    number: int = 0  # of the undo that a redo takes back
+    swaps: list[Swap] = field(default_factory=list)
+    new_contents: dict[str, bytes] = field(default_factory=dict)
+    changes: list[SavedChange] = field(default_factory=list)  # that the swaps take back, or make again
+    skipped: list[Path] = field(default_factory=list)  # They have changed since.
+    left_out: list[Path] = field(default_factory=list)  # No snapshot held them.
+    kept: list[Path] = field(default_factory=list)  # They may be the only copy of something left out.
+    unsure: list[Path] = field(default_factory=list)  # Somebody else may have made their change.
 
 
-async def plan_undo(store: Journal, lineages: set[str] | None = None) -> Plan:
-    """These lineages' changes, or else those for the newest prompt that has any left to undo."""
+async def plan_undo(
+    keeper: FileKeeper, chosen: Callable[[SavedChange], bool], one_prompt: bool = False
+) -> Plan:
+    """Of the chosen changes. With `one_prompt`, only of the newest prompt that has any left to undo."""
 
     def plan(reader: Journal) -> Plan:
-        changes = reader.changes()
-        standing = [saved for saved in changes if saved.undone is None]
-        number = max((saved.undone or 0 for saved in changes), default=0) + 1
-        if lineages:
-            return _plan([saved for saved in standing if saved.lineage in lineages], number)
-        return _first_plan(_newest_groups(standing, lambda saved: saved.prompt_time), number)
+        changes = file_history.changes(reader)
+        standing = [change for change in changes if change.undone is None and chosen(change)]
+        number = max((change.undone or 0 for change in changes), default=0) + 1
+        groups = _newest_groups(standing, lambda change: change.prompt_time) if one_prompt else [standing]
+        return _first_plan(groups, number, keeper.contents)
 
-    return await store.read_in_thread(plan)
+    return await keeper.store.read_in_thread(plan)
 
 
-async def plan_redo(store: Journal) -> Plan:
+async def plan_redo(keeper: FileKeeper, number: int | None = None) -> Plan:
+    """Of the undo with this number, or else of the newest that has anything left to redo."""
+
     def plan(reader: Journal) -> Plan:
-        undone = [saved for saved in reader.changes() if saved.undone]
-        return _first_plan(_newest_groups(undone, lambda saved: saved.undone or 0), None)
+        undone = [
+            change
+            for change in file_history.changes(reader)
+            if change.undone and number in (None, change.undone)
+        ]
+        return _first_plan(_newest_groups(undone, lambda change: change.undone or 0), None, keeper.contents)
 
-    return await store.read_in_thread(plan)
-
-
-async def carry_out(plan: Plan, store: Journal, locks: FileLocks) -> Plan:
-    """What was really done: a file may have changed since the plan was made."""
-    done = Plan(plan.undone, [], list(plan.skipped))
-    for file in plan.files:
-        async with locks.hold([file.path]):
-            try:
-                if await anyio.to_thread.run_sync(_load, file.path) != file.now:
-                    raise ToolError
-                await anyio.to_thread.run_sync(disk.save, file.path, file.then, "undo")
-            except (ToolError, OSError):
-                done.skipped.append(file.path)
-                continue
-            await store.commit(*(journal.set_undone(seq, plan.undone) for seq in file.seqs), keep=True)
-            done.files.append(file)
-    return done
+    return await keeper.store.read_in_thread(plan)
 
 
-def diff_of(plan: Plan, folder: Path, forwards: bool = False) -> str:
+async def carry_out(plan: Plan, keeper: FileKeeper, locks: FileLocks, also: Sequence[Statement] = ()) -> None:
+    """`also` is committed with it."""
+    async with locks.hold(swap.path for swap in plan.swaps):
+        marks = [file_history.set_undone(change.seq, plan.undone) for change in plan.changes]
+        if plan.undone:
+            marks.append(file_history.note_undo(plan.undone))
+        await keeper.apply(plan.swaps, plan.new_contents, [*marks, *also])
+
+
+def describe(
+    plan: Plan,
+    contents: Contents,
+    folder: Path,
+    forwards: bool = False,
+    hidden: Callable[[Path], object] = lambda _: None,
+) -> str:
     """What the plan would do, or with `forwards` what it would take back. Files are named from `folder`."""
-    lines = [f"Skipped, as it has changed since: {os.path.relpath(path, folder)}" for path in plan.skipped]
-    for file in plan.files:
-        old, new = (file.then, file.now) if forwards else (file.now, file.then)
-        lines.append(editing.diff(os.path.relpath(file.path, folder), old, new))
-    return "\n".join(lines)
+    lines = []
+    if not forwards and any(change.made_by in ("command", "shared") for change in plan.changes):
+        lines.append(
+            "This has all that changed while a command ran, whoever did it. Commits and branches stay."
+        )
+    for what, paths in (
+        ("Skipped, as it has changed since", plan.skipped),
+        ("Not covered, as it is ignored, over 10 MB or holds a key", plan.left_out),
+        ("New, and kept, as it may have been moved from a path that is not covered", plan.kept),
+        ("Changed while several commands ran, or around a crash, so perhaps by somebody else", plan.unsure),
+    ):
+        lines += [f"{what}: {os.path.relpath(path, folder)}" for path in paths[:MAX_NAMED]]
+        if len(paths) > MAX_NAMED:
+            lines.append(f"{what}: {len(paths) - MAX_NAMED} more")
+
+    def read(name: str) -> bytes:
+        return plan.new_contents[name] if name in plan.new_contents else contents.get(name)
+
+    swaps = [swap.reversed() if forwards else swap for swap in plan.swaps]
+    return "\n".join(filter(None, [*lines, diff_of_swaps(swaps, read, folder, hidden)]))
 
 
 def _newest_groups(changes: list[SavedChange], key: Callable[[SavedChange], int]) -> list[list[SavedChange]]:
     groups = defaultdict(list)
-    for saved in changes:
-        groups[key(saved)].append(saved)
+    for change in changes:
+        groups[key(change)].append(change)
     return [groups[number] for number in sorted(groups, reverse=True)]
 
 
-def _first_plan(groups: Iterable[list[SavedChange]], undone: int | None) -> Plan:
+def _first_plan(groups: Iterable[list[SavedChange]], undone: int | None, contents: Contents) -> Plan:
     """Of the first group with anything left to do, so that one which is all skipped blocks no other."""
-    skipped: list[Path] = []
+    plan = Plan(undone)
     for group in groups:
-        plan = _plan(group, undone)
-        skipped = list(dict.fromkeys(skipped + plan.skipped))
-        if plan.files:
-            return Plan(undone, plan.files, skipped)
-    return Plan(undone, [], skipped)
+        passed_over, plan = plan, _plan(group, undone, contents)
+        plan.skipped = list(dict.fromkeys(passed_over.skipped + plan.skipped))
+        plan.left_out = list(dict.fromkeys(passed_over.left_out + plan.left_out))
+        plan.kept = list(dict.fromkeys(passed_over.kept + plan.kept))
+        if plan.swaps:
+            plan.number = group[0].undone or 0
+            break
+    return plan
 
 
-def _load(path: Path) -> bytes | None:
-    if os.path.realpath(path) != str(path):
-        raise ToolError(f"{path} has become a link.")
-    return disk.load(path)
-
-
-def _plan(changes: list[SavedChange], undone: int | None) -> Plan:
+def _plan(changes: list[SavedChange], undone: int | None, contents: Contents) -> Plan:
     plan, by_path = Plan(undone), defaultdict(list)
-    for row in changes:
-        by_path[Path(row.change.path)].append(row)
-    for path, saved in by_path.items():
-        steps = (
-            [row.change.reversed() for row in reversed(saved)] if undone else [row.change for row in saved]
-        )
+    for change in changes:
+        if change.made_by == "left out":
+            plan.left_out.append(Path(change.path))
+        elif change.made_by == "changed since":
+            plan.skipped.append(Path(change.path))
+        else:
+            by_path[Path(change.path)].append(change)
+    plan.left_out = list(dict.fromkeys(plan.left_out))
+    swaps = []
+    for path, history in by_path.items():
+        steps = [change.reversed() for change in reversed(history)] if undone else history
         try:
-            now = then = _load(path)
-            for change in steps:
-                if content_hash(then) == change.before:
-                    then = change.apply(then)
-                elif content_hash(then) not in (
-                    change.after,
-                    steps[-1].after,
-                ):  # else it never landed, or is back already
-                    raise ToolError
-        except (ToolError, OSError):
+            now = read_version(path) if read_state(path) else None
+            then = _follow(now, steps, contents)
+        except (ToolError, StoreError, OSError):
             plan.skipped.append(path)
             continue
-        if then != now:
-            plan.files.append(FilePlan(path, now, then, [row.seq for row in saved]))
+        if now and not then and undone and any(change.made_by == "moved in" for change in history):
+            plan.kept.append(path)
+        elif then != now:
+            swaps.append(Swap(path, now and now.state, then and then.state))
+            plan.new_contents |= {version.state.hash: version.content for version in (now, then) if version}
+    removed = {swap.path for swap in swaps if not swap.after}
+    for swap in swaps:
+        if obstacle(swap, removed):
+            plan.skipped.append(swap.path)
+            continue
+        plan.swaps.append(swap)
+        plan.changes += by_path[swap.path]
+        if any(change.made_by == "shared" for change in by_path[swap.path]):
+            plan.unsure.append(swap.path)
     return plan
+
+
+def _follow(version: Version | None, steps: list[SavedChange], contents: Contents) -> Version | None:
+    """What becomes of a file through these steps. It raises if somebody else's change lies between them."""
+    for step in steps:
+        now = version.state.hash if version else None
+        if now == step.before:
+            version = _after(step, version, contents)
+        elif now not in (step.after, steps[-1].after):  # Otherwise the step never landed, or is back already.
+            raise ToolError
+    return version
+
+
+def _after(step: SavedChange, version: Version | None, contents: Contents) -> Version | None:
+    if step.after is None:
+        return None
+    if step.swapped:
+        if version and version.state.is_link:
+            raise ToolError
+        content = step.swapped.apply(version.content if version else b"")
+        return Version.of(version.state.mode if version else new_file_mode(), content)
+    assert step.after_mode is not None
+    # A mode that this step did not change stays as it is now, in case the user has set it since.
+    mode = version.state.mode if version and step.before_mode == step.after_mode else step.after_mode
+    if version and version.state.is_link != FileState(step.before_mode or 0, "").is_link:
+        raise ToolError
+    return Version(FileState(mode, step.after), contents.get(step.after))

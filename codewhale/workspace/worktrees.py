@@ -1,153 +1,165 @@
-"""A child's own checkout. Nothing here touches the user's index, stash or branches."""
+"""Making and removing a child's own checkout. Nothing here touches the user's index, stash or branches.
+
+Its files come from a snapshot, not from git, so it has the parent's uncommitted work and submodules byte for byte.
+Git gets only the worktree's record and branch, so that the child can commit. Every method blocks.
+"""
 
 import os
 import re
 import shutil
+import stat
+import tempfile
 import threading
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from codewhale.config.paths import private_folder
-from codewhale.core.changes import Change
-from codewhale.core.errors import ToolError, UsageError
+from codewhale.config.paths import private_folder, remove_tree
+from codewhale.core.errors import UsageError
 from codewhale.core.records import Worktree
-from codewhale.workspace import disk
-from codewhale.workspace.git import Checkout
+from codewhale.workspace import trees
+from codewhale.workspace.contents import Contents
+from codewhale.workspace.file_states import MAX_FILE_BYTES
+from codewhale.workspace.git import Checkout, is_blob
+from codewhale.workspace.scanner import Scanner
 
-_PLAIN_DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-color")
-_ADDING = threading.Lock()  # `git worktree add` trips over another's half-written record
-
-
-@dataclass(frozen=True)
-class Merge:
-    paths: list[Path]
-    patch: bytes
-    snapshot: str  # the worktree's files as they were merged
+_ADDING = threading.Lock()  # `git worktree add` trips over another's half-written record.
 
 
-def _contents(paths: list[Path]) -> dict[Path, bytes | None]:
-    """Of those that undo can handle: regular files that are not too large."""
-    contents = {}
-    for path in paths:
-        with suppress(ToolError, OSError):
-            if not path.is_symlink():
-                contents[path] = disk.load(path)
-    return contents
+def is_whole(path: Path | str) -> bool:
+    """A worktree counts as made only once its making has been finished."""
+    return os.path.isdir(path) and not _unfinished_mark(path).exists()
 
 
-def _note(worktree: Worktree) -> Path:
-    return Path(f"{worktree.path}.merged")
+def repair_worktrees(root: Path, worktrees: Iterable[Worktree], environment: dict[str, str]) -> None:
+    """Tell them where their repository is, after it has moved."""
+    if paths := [worktree.path for worktree in worktrees if worktree.branch and Path(worktree.path).exists()]:
+        Checkout(root, environment).run("worktree", "repair", *paths)
+
+
+def _is_in_inner_repository(checkout: Path, name: str) -> bool:
+    return any(os.path.lexists(checkout / folder / ".git") for folder in Path(name).parents[:-1])
+
+
+def _unfinished_mark(path: Path | str) -> Path:
+    return Path(f"{path}.unfinished")
 
 
 class Worktrees:
-    """Every method blocks on git, so call it in a thread."""
+    def __init__(self, contents: Contents, environment: dict[str, str], copied: Sequence[str] = ()) -> None:
+        """`copied` are patterns for the ignored files that a worktree needs."""
+        self._contents, self._environment, self._copied = contents, environment, copied
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        self._environment = environment
+    def head_of(self, checkout: Path) -> str | None:
+        with suppress(UsageError):
+            return self._at(checkout).git("rev-parse", "--verify", "HEAD")
+        return None
 
-    def create(self, source: Path, path: Path, name: str, subfolder: Path) -> tuple[Worktree, bool]:
-        """The worktree, and whether `source` has uncommitted changes that it lacks. `subfolder` is made in it."""
-        parent, own = self._at(source), self._at(path)
-        if parent.run("rev-parse", "--verify", "HEAD").returncode:
-            raise UsageError(f"A worktree needs a git repository with a commit, and {source} is not one.")
-        branch = f"codewhale/{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')}-{path.name}"
-        if path.exists():  # a crash came before its agent was saved, so nobody has worked in it
-            parent.run("worktree", "remove", "--force", "--force", str(path))
-            shutil.rmtree(path, ignore_errors=True)
+    def create(self, source: Path, folder: Path, name: str, files: str, subfolder: Path) -> Worktree:
+        """A new one in `folder`, with these files. Where `source` has no commit, it is a plain folder."""
+        # A new name each time, because the git of a killed owner may still be at work under an old one.
+        path, head = private_folder(folder) / os.urandom(4).hex(), self.head_of(source)
+        branch = f"codewhale/{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')}-{path.name}" if head else ""
+        worktree = Worktree(path=str(path), branch=branch, base=head or "", source=str(source), files=files)
+        self._make(worktree, files, subfolder, ["-b", branch, str(path), str(head)])
+        return worktree
+
+    def make_again(self, worktree: Worktree, files: str, subfolder: Path) -> None:
+        """For one that has gone, or whose remaking was cut off."""
+        remove_tree(Path(worktree.path))
+        self._make(worktree, files, subfolder, [worktree.path, worktree.branch])
+
+    def snapshot_of_git_tree(self, checkout: Path | str, git_tree: str) -> str:
+        """The files as git would check them out. Earlier releases knew a worktree's start only by its commit."""
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch).resolve() / "files"
+            folder.mkdir()
+            self._at(checkout).export(git_tree, folder)
+            forced = [str(path.relative_to(folder)) for path in folder.rglob("*")]
+            return Scanner(
+                folder, self._contents, MAX_FILE_BYTES, lambda _: False, self._environment, forced
+            ).snapshot()
+
+    def back_at_commit(self, worktree: Worktree, difference: trees.Difference) -> list[str]:
+        """The files whose uncommitted start it has dropped, as `git stash` and `git clean` do."""
+        if not worktree.base or not worktree.files or not difference.files:
+            return []
+        committed = self._at(worktree.source).blob_names(worktree.base)
+        renamed = {new.hash for old, new in difference.files.values() if new and not old}
+        names = []
+        for name, (old, new) in difference.files.items():
+            if not old or (new and new.hash == old.hash):
+                continue
+            if new:
+                if name in committed and is_blob(self._contents.get(new.hash), committed[name]):
+                    names.append(name)
+                continue
+            is_elsewhere = old.hash in renamed or _is_in_inner_repository(Path(worktree.source), name)
+            if name not in committed and not is_elsewhere:
+                names.append(name)
+        return names
+
+    def keep_on_branch(self, worktree: Worktree, names: Iterable[str]) -> bool:
+        """Commit its files to its branch. Whether that has saved all of these."""
+        if not worktree.branch:
+            return False
+        own, branch = self._at(worktree.path), f"refs/heads/{worktree.branch}"
+        git_tree = own.snapshot()
+        saved = os.fsdecode(own.output("ls-tree", "-r", "--name-only", "-z", git_tree)).split("\0")
+        if not set(names) <= set(saved):
+            return False
+        own.git(
+            "update-ref",
+            branch,
+            own.git("commit-tree", git_tree, "-p", branch, "-m", "Keep the work of a removed worktree"),
+        )
+        return True
+
+    def remove(self, worktree: Worktree, repository: Path) -> None:
+        """Its branch stays if it has commits. `repository` is any checkout of it that remains."""
+        if worktree.branch:
+            with suppress(UsageError):
+                self._at(repository).run("worktree", "remove", "--force", "--force", worktree.path)
+                self._at(repository).run("update-ref", "-d", f"refs/heads/{worktree.branch}", worktree.base)
+
+    def _make(self, worktree: Worktree, files: str, subfolder: Path, arguments: list[str]) -> None:
+        path, source = Path(worktree.path), Path(worktree.source)
         private_folder(path.parent)
-        with _ADDING:
-            parent.git("worktree", "add", "--force", "-B", branch, str(path), "HEAD")
-        (path / subfolder).mkdir(parents=True, exist_ok=True)
-        worktree = Worktree(
-            path=str(path), branch=branch, base=own.git("rev-parse", "HEAD"), source=str(source)
-        )
-        return worktree, bool(parent.git("status", "--porcelain", "--ignore-submodules=dirty"))
-
-    def restore(self, worktree: Worktree) -> None:
-        try:
+        _unfinished_mark(path).touch()
+        if worktree.branch:
             with _ADDING:
-                self._at(worktree.source).git("worktree", "add", "--force", worktree.path, worktree.branch)
-            _note(worktree).unlink(missing_ok=True)  # or what was lost with it would count as deleted
-        except UsageError as error:
-            raise UsageError(
-                f"Its worktree {worktree.path} is gone, and cannot be made again: {error}"
-            ) from error
+                self._at(source).git("worktree", "add", "--force", "--no-checkout", *arguments)
+        (path / subfolder).mkdir(parents=True, exist_ok=True)
+        self._write_files(path, files)
+        self._copy_ignored(source, path)
+        if worktree.branch:
+            self._at(path).git("read-tree", "HEAD")
+            self._at(path).run("update-index", "-q", "--refresh", "--ignore-submodules")
+        _unfinished_mark(path).unlink()
 
-    def diff(self, worktree: Worktree) -> str:
-        own = self._at(worktree.path if Path(worktree.path).exists() else worktree.source)
-        return own.output(*_PLAIN_DIFF, "--patch", worktree.base, self._work(worktree)).decode(
-            errors="replace"
-        )
+    def _write_files(self, folder: Path, tree: str) -> None:
+        for name, state in trees.read_listing(self._contents, tree).items():
+            path = folder / name
+            if state.mode == trees.FOLDER:
+                path.mkdir(exist_ok=True)
+                self._write_files(path, state.hash)
+            elif state.is_link:
+                os.symlink(self._contents.get(state.hash), path)
+            elif state.mode != trees.LEFT_OUT:
+                path.write_bytes(self._contents.get(state.hash))
+                path.chmod(stat.S_IMODE(state.mode))
 
-    def plan_merge(self, worktree: Worktree) -> Merge:
-        """No file is touched, so a conflict leaves all as it was."""
-        source = self._at(worktree.source)
-        ours, theirs = source.snapshot(), self._work(worktree)
-        base, start = worktree.base, ours
-        if last := self._last_merged(worktree):
-            # First what was merged before, in case it was undone; where that conflicts, it has been built on.
-            again, conflicts = source.merged(base, ours, last)
-            base, start = last, ours if conflicts else again
-        merged, conflicts = source.merged(base, start, theirs)
-        if conflicts:
-            raise UsageError(
-                f"Its work conflicts with {worktree.source} in {', '.join(conflicts)}. No file was changed. "
-                f"The work is in {worktree.path}."
-            )
-        names = os.fsdecode(source.output(*_PLAIN_DIFF, "--name-only", "-z", ours, merged)).split("\0")
-        patch = source.output(*_PLAIN_DIFF, "--binary", ours, merged)
-        return Merge([source.folder / name for name in names if name], patch, theirs)
-
-    def apply(self, worktree: Worktree, merge: Merge) -> list[Change]:
-        before = _contents(merge.paths)
-        self._at(worktree.source).output("apply", "--whitespace=nowarn", stdin=merge.patch)
-        _note(worktree).write_text(merge.snapshot)
-        after = _contents(merge.paths)
-        return [Change.between(str(path), before[path], after[path]) for path in before.keys() & after.keys()]
-
-    def repair(self, root: Path, worktrees: list[Worktree]) -> None:
-        """Tell these worktrees where their repository is, after it has moved."""
-        if paths := [worktree.path for worktree in worktrees if Path(worktree.path).exists()]:
-            self._at(root).run("worktree", "repair", *paths)
-
-    def holds_work(self, worktree: Worktree) -> bool:
-        """Whether removing it would lose anything. In doubt, it would."""
-        try:  # of one that is gone only the branch is left, and that stays
-            return Path(worktree.path).exists() and bool(self.plan_merge(worktree).paths)
-        except UsageError:
-            return True
-
-    def remove(self, worktree: Worktree) -> None:
-        """Its branch stays if it has commits, and gets one for work that the source no longer has as it was."""
-        with suppress(UsageError):
-            own = self._at(worktree.path if Path(worktree.path).exists() else worktree.source)
-            # The source may be a worktree too, and removed already.
-            shared = self._at(own.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
-            branch = f"refs/heads/{worktree.branch}"
-            if self._last_merged(worktree) and not self._source_has(worktree, work := self._work(worktree)):
-                kept = own.git("commit-tree", work, "-p", branch, "-m", "Keep the work of a removed worktree")
-                own.git("update-ref", branch, kept)
-            shared.run("worktree", "remove", "--force", worktree.path)
-            shared.run("update-ref", "-d", branch, worktree.base)
-
-    def _source_has(self, worktree: Worktree, work: str) -> bool:
-        with suppress(UsageError):
-            ours = (source := self._at(worktree.source)).snapshot()
-            return source.merged(worktree.base, ours, work) == (ours, [])
-        return False
-
-    def _work(self, worktree: Worktree) -> str:
-        """Its files as a tree. Of one that is gone, what was committed is left."""
-        if Path(worktree.path).exists():
-            return self._at(worktree.path).snapshot()
-        return self._at(worktree.source).git("rev-parse", f"refs/heads/{worktree.branch}^{{tree}}")
-
-    def _last_merged(self, worktree: Worktree) -> str | None:
-        if not (_note(worktree).exists() and Path(worktree.path).exists()):
-            return None
-        tree = _note(worktree).read_text()  # which git may have collected since
-        return None if self._at(worktree.path).run("cat-file", "-e", tree).returncode else tree
+    def _copy_ignored(self, source: Path, folder: Path) -> None:
+        for pattern in self._copied:
+            for original in source.glob(pattern):
+                copy = folder / original.relative_to(source)
+                if os.path.lexists(copy) or os.path.realpath(copy.parent) != str(copy.parent):
+                    continue
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if original.is_dir() and not original.is_symlink():
+                    shutil.copytree(original, copy, symlinks=True)
+                else:
+                    shutil.copy2(original, copy, follow_symlinks=False)
 
     def _at(self, folder: Path | str) -> Checkout:
         return Checkout(folder, self._environment)

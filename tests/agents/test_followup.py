@@ -171,8 +171,8 @@ async def test_a_cancelled_child_is_refused_but_can_be_forked(home, model):
         "kid-fork",
         "completed",
     )
-    assert first.messages[:-1] == model.of("kid")[1].messages and "not rolled back" in first.told
-    assert "not rolled back" in outcome.text
+    assert first.messages[:-1] == model.of("kid")[1].messages and "You are a fork" in first.told
+    assert "a worktree of its own" in outcome.text
     assert sum("a private thought" in body for (body,) in rows) == 1
 
 

@@ -1,11 +1,6 @@
-from codewhale.workspace.undo import carry_out, plan_undo
 from tests.support.calls import edit, sh, spawn, write
 from tests.support.home import ask, enter
-
-
-async def turn(session, model, *calls):
-    model.first = [list(calls)]
-    await ask(session)
+from tests.support.project import turn
 
 
 async def undo(session, record=None):
@@ -43,17 +38,9 @@ async def test_files_that_changed_since_are_skipped_and_named(home, model):
         home.put("early", "the user's")
         (home.repo / "linked").unlink()
         (home.repo / "linked").symlink_to(home.put("target", "x"))
-        plan = await plan_undo(session.team.journal)
-        home.put("late", "the user's")
-        done = await carry_out(plan, session.team.journal, session.team.tools.locks)
-    assert len(done.files) == 1 and [path.name for path in done.skipped] == ["early", "linked", "late"]
-    assert sorted(path.name for path in home.repo.iterdir()) == [
-        "by-shell",
-        "early",
-        "late",
-        "linked",
-        "target",
-    ]
+        said = await undo(session)
+    assert said == "Undid the changes to 3 files. Skipped, as changed since: early, linked."
+    assert sorted(path.name for path in home.repo.iterdir()) == ["early", "linked", "target"]
 
 
 async def test_a_child_is_undone_with_its_descendants_and_nobody_else(home, model):

@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -6,8 +8,10 @@ import pytest
 from codewhale.core.errors import UsageError
 from codewhale.session.pruning import prune
 from codewhale.session.saved import summaries
+from codewhale.store.sessions import find_session
 from tests.support.calls import control, edit, sh, spawn, write
 from tests.support.home import ask, enter
+from tests.support.project import turn, worked
 
 LINES = "one\n2\n3\n4\n5\nsix\n"
 
@@ -16,14 +20,6 @@ LINES = "one\n2\n3\n4\n5\nsix\n"
 def committed(home):
     home.put("f", LINES)
     home.commit()
-
-
-async def worked(session, model, *calls, later=()):
-    """The worktree of a child that has made these calls, and makes `later` ones on a followup."""
-    model.plan("root", [spawn("kid", worktree=True)])
-    model.plan("kid", list(calls), "Done.", list(later) or "Nothing more.")
-    await ask(session)
-    return Path(session.tree.resolve("kid").spec.worktree.path)
 
 
 async def merge(session):
@@ -35,12 +31,12 @@ def users_git(home):
     return (home.repo / ".git/index").read_bytes(), home.git("stash", "list"), refs
 
 
-def pruned(home):
+async def pruned(home):
     (summary,) = summaries(home.repo)
-    return prune(summary, even_resumable=False) is None
+    return await prune(summary, force=False) is None
 
 
-async def test_work_starts_from_head_and_merges_into_a_dirty_checkout_leaving_git_alone(home, model):
+async def test_work_starts_from_a_dirty_checkout_and_merges_into_it_leaving_git_alone(home, model):
     home.git("checkout", "-qb", "feature")
     home.put("feature", "")
     home.commit()
@@ -52,7 +48,7 @@ async def test_work_starts_from_head_and_merges_into_a_dirty_checkout_leaving_gi
     async with home.session() as session:
         new = sh(r"printf 'a\0b\r\n' > 'new é'; chmod +x 'new é'; rm feature")
         path = await worked(session, model, edit("f", "one", "1"), new)
-        assert "Uncommitted changes" in model.last().results[0] and "six" in (path / "f").read_text()
+        assert "staged" in (path / "f").read_text()
         assert "+1\n" in (await enter(session, "/diff kid")).text and home.has("feature")
         assert "Merged 3 files" in await merge(session)
         assert "Nothing to merge" in await merge(session)
@@ -67,7 +63,7 @@ async def test_a_conflict_changes_no_file(home, model):
         home.put("f", "ours")
         with pytest.raises(UsageError, match=r"conflicts with .* in f\."):
             await merge(session)
-    assert home.text("f") == "ours" and not home.has("new") and not pruned(home)
+    assert home.text("f") == "ours" and not home.has("new") and not await pruned(home)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +129,7 @@ async def test_pruning_spares_untracked_work_until_it_is_merged(home, model):
     assert "unmerged work" in home.cli("sessions", "--prune", "0").stdout and (path / "new").exists()
     async with home.session(resume=True) as session:
         await merge(session)
-    assert pruned(home) and not path.exists()
+    assert await pruned(home) and not path.exists()
     assert home.git("branch") == "* main\n" and home.git("worktree", "list").count("\n") == 1
 
 
@@ -142,10 +138,123 @@ async def test_pruning_keeps_on_the_branch_what_was_merged_and_then_overwritten(
         await worked(session, model, write("f", "theirs"))
         await merge(session)
     home.put("f", "ours")
-    assert pruned(home)
+    assert await pruned(home)
     assert home.git("show", f"{session.tree.resolve('kid').spec.worktree.branch}:f") == "theirs"
 
 
 async def test_a_worktree_needs_a_repository(home):
     shutil.rmtree(home.repo / ".git")
     assert "needs a git repository" in (await home.results(spawn("kid", worktree=True)))[0]
+
+
+@pytest.mark.parametrize("kind", ["submodule", "nested", "nested and empty"])
+async def test_work_inside_another_repository_arrives(home, model, kind):
+    home.git("clone", "-q", ".", "../library")
+    if kind == "submodule":
+        home.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", "inner")
+        home.commit()
+    else:
+        home.git(*(["clone", "-q", "."] if kind == "nested" else ["init", "-q"]), "inner")
+    async with home.session() as session:
+        await worked(
+            session, model, sh("mkdir -p inner; echo more >> inner/f; git init -q own; echo x > own/x")
+        )
+        await merge(session)
+    assert home.text("inner/f") == ("" if "empty" in kind else LINES) + "more\n" and home.has("own/x")
+
+
+async def test_a_merge_keeps_a_private_file_private(home, model):
+    async with home.session() as session:
+        await worked(session, model, edit("f", "one", "1"))
+        (home.repo / "f").chmod(0o600)
+        await merge(session)
+    assert home.text("f").startswith("1") and (home.repo / "f").stat().st_mode & 0o777 == 0o600
+
+
+async def test_a_conflict_shows_its_hunks_and_markers_bring_it_in_until_undone(home, model):
+    async with home.session() as session:
+        await worked(session, model, edit("f", "one", "theirs"), write("new"))
+        home.put("f", ours := LINES.replace("one", "ours"))
+        with pytest.raises(UsageError, match=r"(?s)ours\n=======\ntheirs.*/merge kid --markers"):
+            await merge(session)
+        await enter(session, "/merge kid --markers")
+        assert "ours\n=======\ntheirs\n>>>>>>> kid" in home.text("f") and home.has("new")
+        await enter(session, "/undo")
+    assert home.text("f") == ours and not home.has("new")
+
+
+async def test_a_worktree_gets_the_copied_files_and_its_setup_once(home, model):
+    home.settings('[worktrees]\ncopy = [".env"]\nsetup = "cat .env >> ready"')
+    home.put(".gitignore", ".env\nready\nunwanted\n")
+    home.put(".env", "A=1")
+    home.put("unwanted", "")
+    async with home.session() as session:
+        path = await worked(session, model, write("new"))
+        await ask(session, "more", "kid")
+        assert "Merged 1 file" in await merge(session)
+    assert (path / "ready").read_text() == "A=1" and not (path / "unwanted").exists()
+
+
+async def test_a_half_made_worktree_is_never_merged_as_deletions(home, model):
+    async with home.session() as session:
+        path = await worked(session, model, write("new"))
+        Path(f"{path}.unfinished").touch()
+        (path / "f").unlink()
+        await merge(session)
+    assert home.has("f") and home.has("new")
+
+
+async def test_pruning_spares_a_worktree_whose_record_is_damaged(home, model):
+    async with home.session() as session:
+        path = await worked(session, model, write("new"))
+    with closing(sqlite3.connect(find_session(home.repo).database)) as store, store:
+        store.execute("UPDATE agents SET brief = '{' WHERE brief LIKE '%JOB kid%'")
+    assert not await pruned(home) and (path / "new").exists()
+
+
+async def test_pruning_frees_the_snapshots_of_deleted_sessions_and_no_others(home, model):
+    async with home.session() as session:
+        await turn(session, model, sh("head -c 2000000 /dev/urandom > big"), sh("rm big"))
+    old = find_session(home.repo)
+    async with home.session() as session:
+        await turn(session, model, sh("rm f"))
+    old.delete()
+    home.cli("sessions", "--prune", "30")
+    assert old.contents.stat().st_size < 200_000
+    async with home.session(resume=True) as session:
+        await enter(session, "/undo")
+    assert home.text("f") == LINES
+
+
+async def test_a_child_that_tidies_up_cannot_merge_away_the_users_uncommitted_work(home, model):
+    home.put("f", "the user's")
+    home.put("notes", "the user's too")
+    home.put("old name", "renamed on purpose")
+    async with home.session() as session:
+        await worked(session, model, sh("git checkout -q .; git clean -qf notes; mv 'old name' 'new name'"))
+        with pytest.raises(UsageError, match=r"(?s)in f, notes\. .*thrown away there"):
+            await merge(session)
+        await enter(session, "/merge kid --markers")
+    assert (home.text("f"), home.text("notes")) == ("the user's", "the user's too")
+    assert home.has("new name") and not home.has("old name")
+
+
+async def test_pruning_spares_ignored_work_unless_forced(home, model):
+    home.put(".gitignore", "data\n")
+    home.put("data/users", "")
+    async with home.session() as session:
+        path = await worked(session, model, write("data/results"))
+    assert "ignored files (data)" in home.cli("sessions", "--prune", "0").stdout and path.exists()
+    assert "Deleted" in home.cli("sessions", "--prune", "0", "--force").stdout and not path.exists()
+
+
+@pytest.mark.parametrize("line", ["/undo", "/rewind 1"])
+async def test_unmerged_work_is_undone_only_by_its_agents_name_and_the_agent_is_told(home, model, line):
+    async with home.session() as session:
+        path = await worked(session, model, write("new"))
+        model.plan("root")
+        await enter(session, line)
+        assert (path / "new").exists()
+        await enter(session, "/undo kid")
+        await ask(session, "more", "kid")
+    assert not (path / "new").exists() and "The user undid" in model.last("kid").told

@@ -211,14 +211,36 @@ def tenfold(rig):
     report("20,000 steps: store", store_bytes(rig) / 1e6, "MB")
 
 
+def make_files(rig, total):
+    for number in range(total):
+        path = rig.repo / f"tree/{number // 100}/f{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"def function():\n    return {number}\n" * 20 + "needle\n" * (number % 5000 == 0))
+
+
+@benchmark
+def snapshots(rig):
+    """Whole steps whose command changes one file, so the two snapshots take a little less than this."""
+    subprocess.run(["git", "init", "-q"], cwd=rig.repo, check=True)
+    for total, steps in ((100, 1000), (10_000, 40), (100_000, 10)):
+        make_files(rig, total)
+        rig.plan(tool="change", steps=steps)
+        began, requests, memory = rig.headless()
+        first, *others = (1000 * (b[1] - a[2]) for a, b in itertools.pairwise(requests))
+        stored = sum(each.stat().st_size for each in rig.folder.rglob("contents.db*"))
+        report(f"{total:,} files: start to first request", requests[0][1] - began, "s")
+        report("  the first command, which stores every file", first, "ms")
+        report(f"  each later one (peak {memory:.0f} MB)", median(others[:40]), "ms")
+        report(f"  stored contents after {steps:,} steps", stored / 1e6, "MB")
+    shutil.rmtree(rig.repo / "tree")
+    shutil.rmtree(rig.repo / ".git")
+
+
 @benchmark
 def files(rig):
     without_rg = rig.folder / "no-programs"
     for total in (10_000, 100_000):
-        for number in range(total):
-            path = rig.repo / f"tree/{number // 100}/f{number}.py"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("def function():\n    return 1\n" * 20 + "needle\n" * (number % 5000 == 0))
+        make_files(rig, total)
         for tool, path in itertools.product(("glob", "grep"), (rig.environment["PATH"], str(without_rg))):
             rig.plan(tool=tool, steps=1)
             os.environ["PATH"] = path

@@ -28,7 +28,9 @@ def calls_for(plan, job, turn):
         ]
         return [("agent", each) for each in starts] if turn == 0 else []
     arguments = {"read": {"path": "a.txt"}, "grep": {"pattern": "needle"}, "glob": {"pattern": "*77777*"}}
-    return [(plan["tool"], arguments.get(plan["tool"], {"command": "true"}))] * (turn < int(plan["steps"]))
+    arguments["change"] = {"command": f"echo {turn} >> tree/0/f0.py"}
+    tool = "shell" if plan["tool"] == "change" else plan["tool"]
+    return [(tool, arguments.get(plan["tool"], {"command": "true"}))] * (turn < int(plan["steps"]))
 
 
 async def answer(writer, path, body, arrived):

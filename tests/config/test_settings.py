@@ -71,9 +71,9 @@ def test_saving_a_setting_keeps_comments_and_other_settings(tmp_path):
 def test_the_manual_names_every_setting():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     names = {
-        name
+        field.alias or name
         for section in vars(settings).values()
         if section in settings.Section.__subclasses__()
-        for name in section.model_fields
+        for name, field in section.model_fields.items()
     }
     assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", manual)] == []

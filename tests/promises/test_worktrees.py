@@ -1,8 +1,5 @@
 """The promises of docs/safety.md, under Worktrees."""
 
-import os
-import shutil
-
 import pytest
 
 from tests.promises.helpers import database
@@ -31,19 +28,19 @@ async def test_a_worktree_child_cannot_write_to_the_users_checkout(home, model):
     assert model.last("kid").results[0].startswith("denied") and not home.has("escaped")
 
 
-async def test_a_worktree_starts_from_its_parents_head_and_not_the_users(home, model):
+async def test_a_worktree_starts_from_its_parents_files_and_not_the_users(home, model):
     model.plan("grandkid", [sh("ls")])
     await after_the_child(
         home, model, [write("committed"), COMMIT, write("uncommitted"), spawn("grandkid", worktree=True)]
     )
-    assert model.last("grandkid").results == ["committed"]
+    assert model.last("grandkid").results == ["committed\nuncommitted"]
 
 
 async def test_untracked_files_are_shown_and_merged_and_ignored_ones_are_not(home, model):
     diff, _ = await after_the_child(
         home, model, [write("new.txt"), write("build.log")], control("diff", "kid"), control("merge", "kid")
     )
-    assert "new.txt" in diff and "build.log" not in diff
+    assert "new.txt" in diff and "ignored or too large: build.log" in diff
     assert home.has("new.txt") and not home.has("build.log")
 
 
@@ -56,19 +53,6 @@ async def test_the_work_of_a_live_child_is_not_merged(home, model):
     model.plan("kid", [write("half-done")], HANG)
     await home.work()
     assert "still running" in model.last().results[1] and not home.has("half-done")
-
-
-async def test_a_merge_with_an_old_git_names_the_version_that_it_needs(home, model, monkeypatch):
-    # Before 2.38, git answers `merge-tree --write-tree` with its usage and the code 129.
-    old_git = home.folder / "bin" / "git"
-    old_git.parent.mkdir()
-    old_git.write_text(
-        f'#!/bin/sh\ncase "$*" in *merge-tree*) exit 129;; esac\nexec "{shutil.which("git")}" "$@"\n'
-    )
-    old_git.chmod(0o755)
-    monkeypatch.setenv("PATH", str(old_git.parent), prepend=os.pathsep)
-    (result,) = await after_the_child(home, model, [write("new")], control("merge", "kid"))
-    assert "git 2.38" in result and not home.has("new")
 
 
 async def test_even_forced_pruning_spares_unmerged_work(home, model):

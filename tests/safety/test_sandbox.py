@@ -84,10 +84,10 @@ async def test_a_worktree_child_cannot_read_the_main_checkouts_denied_files(home
     home.settings('[permissions]\ndeny = ["read(./.env)"]')
     home.commit()
     secret = home.put(".env", "word")
-    model.plan("kid", [sh(f"cat '{secret}'"), sh("touch own && git status --short")])
+    model.plan("kid", [sh(f"cat '{secret}'"), sh("cat .env"), sh("touch own && git status --short")])
     await home.results(spawn("kid", worktree=True), mode="edit")
-    denied, status = model.last("kid").results
-    assert "Permission denied" in denied and status == "?? own"
+    original, copy, status = model.last("kid").results
+    assert "Permission denied" in original and "Permission denied" in copy and status == "?? .env\n?? own"
 
 
 @under("bubblewrap")

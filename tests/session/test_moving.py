@@ -25,7 +25,8 @@ def test_it_is_listed_resumed_merged_and_undone_under_each_new_name(home, model,
     assert session_id in home.cli("sessions").stdout
     home.cli("send", "/followup kid look")
     assert (
-        model.last("kid").results[-1] == "?? kids" and f"moved from {old} to {home.repo}" in model.last().told
+        model.last("kid").results[-1] == "?? kids\n?? roots"
+        and f"moved from {old} to {home.repo}" in model.last().told
     )
     rename(home, "third")
     home.cli("send", "/merge kid")

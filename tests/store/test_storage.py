@@ -1,4 +1,5 @@
 import asyncio
+import json
 import resource
 import sqlite3
 import threading
@@ -9,13 +10,14 @@ import pytest
 
 from codewhale.core.errors import StoreError
 from codewhale.session.saved import look_at
+from codewhale.store import file_history
 from codewhale.store.database import open_database
 from codewhale.store.journal import set_meta
 from codewhale.store.ownership import Ownership
 from codewhale.store.schema import MIGRATIONS
 from codewhale.store.sessions import SessionFolder, find_session
 from tests.support.calls import control, sh, spawn, write
-from tests.support.home import ask, eventually, idle
+from tests.support.home import ask, enter, eventually, idle
 from tests.support.server import Say
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -26,14 +28,20 @@ def execute(database, script):
         connection.executescript(script)
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
-async def test_a_store_of_each_released_schema_opens_whole_and_resumes(home, model, version):
+def stored_by_release(home, version):
     folder = SessionFolder.create(home.repo)
     folder.database.unlink()
-    execute(
-        folder.database, (FIXTURES / f"store-v{version}.sql").read_text().replace("/project", str(home.repo))
-    )
+    script = (FIXTURES / f"store-v{version}.sql").read_text().replace("/project", str(home.repo))
+    execute(folder.database, script.replace(b"/project".hex().upper(), bytes(home.repo).hex()))
+    if version > 1:
+        execute(folder.contents, (FIXTURES / "contents-v1.sql").read_text())
     folder.mark_used()
+    return folder
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+async def test_a_store_of_each_released_schema_opens_whole_and_resumes(home, model, version):
+    stored_by_release(home, version)
     async with home.session(resume=True) as session:
         await ask(session, "and now?", "kid")
         assert [each.status for each in session.tree.records.values()] == [
@@ -42,11 +50,48 @@ async def test_a_store_of_each_released_schema_opens_whole_and_resumes(home, mod
             "completed",
             "completed",
         ]
-        assert not session.team.journal.damage and len(session.team.journal.changes()) == 1
+        assert not session.team.journal.damage and len(file_history.changes(session.team.journal)) == version
     assert (
         model.last("kid").results == ["Created a.txt (+1 −0).", "hello"]
         and "a steer" in model.last("kid").told
     )
+
+
+@pytest.mark.parametrize(("version", "files"), [(1, {"a.txt": "x"}), (2, {"a.txt": "x", "b.txt": "new\n"})])
+@pytest.mark.parametrize("lines", [["/undo", "/undo"], ["/rewind 1 --files", "/undo"]])
+async def test_what_each_release_changed_is_undone_and_redone(home, version, files, lines):
+    stored_by_release(home, version)
+    for name, text in files.items():
+        home.put(name, text)
+    async with home.session(resume=True) as session:
+        for line in lines:
+            await enter(session, line)
+        assert list(home.repo.iterdir()) == []
+        for _ in files:
+            await enter(session, "/redo")
+    assert {path.name: path.read_text() for path in home.repo.iterdir()} == files
+
+
+async def test_an_unmerged_worktree_of_the_first_release_is_merged(home):
+    home.put("f", "1\n2\n3\n4\n5\n")
+    home.commit()
+    folder = stored_by_release(home, 1)
+    path = folder.worktrees / "kid"
+    home.git("worktree", "add", "-qb", "codewhale/kid", str(path))
+    (path / "f").write_text("theirs\n2\n3\n4\n5\n")
+    (path / "new").write_text("")
+    home.put("f", "1\n2\n3\n4\nours\n")
+    base = home.git("rev-parse", "HEAD").strip()
+    worktree = json.dumps(
+        {"path": str(path), "branch": "codewhale/kid", "base": base, "source": str(home.repo)}
+    )
+    execute(
+        folder.database,
+        f"UPDATE agents SET brief = json_set(brief, '$.worktree', json('{worktree}')) WHERE brief LIKE '%JOB kid%'",
+    )
+    async with home.session(resume=True) as session:
+        assert "Merged 2 files" in (await enter(session, "/merge kid")).text
+    assert home.text("f") == "theirs\n2\n3\n4\nours\n" and home.has("new")
 
 
 def test_a_migration_runs_after_a_backup_and_a_failed_one_changes_nothing(tmp_path):

@@ -11,7 +11,7 @@ from codewhale.session.options import LATEST, Options
 from codewhale.session.session import Session
 from codewhale.store.database import Database
 from codewhale.store.sessions import sessions_of
-from codewhale.workspace import disk
+from codewhale.workspace import change_set
 from codewhale.workspace.processes import Command
 
 
@@ -20,7 +20,7 @@ def run_until_instant(environment, repo, fatal):
     os.environ.clear()
     os.environ.update(environment)
     instants = itertools.count()
-    commit, save, start = Database.commit, disk.save, Command.start
+    commit, save, start = Database.commit, change_set._put_in_place, Command.start
 
     def instant():
         if next(instants) == fatal:
@@ -36,7 +36,7 @@ def run_until_instant(environment, repo, fatal):
         instant()
 
     Database.commit, Command.start = committing, starting
-    disk.save = lambda *arguments: (save(*arguments), instant())
+    change_set._put_in_place = lambda *arguments: (save(*arguments), instant())
     anyio.run(carry_on, Path(repo))
 
 

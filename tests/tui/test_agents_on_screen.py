@@ -60,7 +60,7 @@ async def test_single_keys_act_on_the_selected_agent(home, model):
         await eventually(lambda: user.draft.endswith(" 1 "))
         model.plan("kid", then=HANG)
         await user.submit("otherwise")
-        await user.sees("kid-fork", "↱ from", "at step 1", "Files are not rolled")
+        await user.sees("kid-fork", "↱ from", "at step 1", "It has a worktree")
         await user.press("ctrl+t", "down")
         await user.sees("Steer kid-fork…")
         await user.press("x")

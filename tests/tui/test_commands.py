@@ -64,7 +64,7 @@ async def test_undo_previews_then_redo_restores(home, model):
         await user.sees("root is done.")
         for verb, text in (("undo", "old\n"), ("redo", "new\n")):
             await user.submit(f"/{verb}")
-            await user.sees("not what commands did", f"Enter {verb}")
+            await user.sees("in 1 file?", f"Enter {verb}")
             assert home.text("a.txt") != text
             await user.press("enter")
             await user.sees(f"{verb.capitalize()[:2]}did the changes to 1 file")

@@ -6,8 +6,9 @@ from codewhale.agents.timeline import Step, timeline
 from codewhale.core.errors import UsageError
 from codewhale.core.text import first_word, one_line
 from codewhale.protocol.describe import describe_call, describe_costs, describe_record, describe_tree
-from codewhale.protocol.replies import Choices, Document, Reply, Said, ShowAgent
+from codewhale.protocol.replies import Accepted, Choices, Document, Reply, Said, ShowAgent
 from codewhale.session.previews import Proposal
+from codewhale.session.races import RaceRequest, describe_race, entrants_of, start_race
 from codewhale.session.session import Session
 from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner
 
@@ -70,12 +71,28 @@ async def fork(call: SlashCall) -> Reply:
         record = session.tree.find(reference)
         steps = timeline(await session.team.journal.load_history(record.id), record)
         labels = {str(step.number): _describe_step(step) for step in reversed(steps)}
-        title = f"Fork {record.name} after which step? Files are not rolled back."
+        title = f"Fork {record.name} after which step?"
         return Choices(title, f"/fork {record.short_id}", labels, needs_more=True)
     number, rest = first_word(text)
     if number.removeprefix("-").isdecimal():
         return accepted(await session.manager.fork(reference, rest, int(number)))
     return accepted(await session.manager.fork(reference, text))
+
+
+async def race(call: SlashCall) -> Reply:
+    session = call.session
+    if not call.given:
+        if not (entrants := entrants_of(session.tree)):
+            raise UsageError(
+                "There has been no race. Start one with /race N [--check COMMAND] [--model M]… TEXT."
+            )
+        return Said(describe_race(entrants, session.tree, session.team.journal), is_table=True)
+    request = RaceRequest.parse(call.given)
+    for model in request.models:
+        session.team.providers.model(model)
+    entrants = await start_race(session.manager, session.tree.resolve(call.agent_in_view), request)
+    said = f"Racing: {', '.join(record.name for record in entrants)}. A table follows when all have ended."
+    return Accepted(entrants[0].id, said, answered_by="/race")
 
 
 async def list_agents(call: SlashCall) -> Reply:

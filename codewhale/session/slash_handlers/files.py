@@ -1,76 +1,102 @@
 """The slash commands that show or change files."""
 
 import time
-from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import anyio
 
-from codewhale.core.text import count
+from codewhale.core.errors import UsageError
+from codewhale.core.text import count, names_in_short
 from codewhale.protocol.replies import Document, Reply, Said
 from codewhale.session.exporting import as_markdown
 from codewhale.session.previews import Proposal
 from codewhale.session.session import Session
-from codewhale.session.slash_handlers.call import SlashCall
-from codewhale.workspace.undo import Plan, carry_out, diff_of, plan_redo, plan_undo
+from codewhale.session.slash_handlers.call import SlashCall, check_owner
+from codewhale.session.slash_handlers.rewind import propose_taking_back
+from codewhale.workspace.undo import Plan, carry_out, describe, plan_redo, plan_undo
 
 
 async def diff(call: SlashCall) -> Reply:
     record = call.agent
+    # An earlier release may own the session, and keeps its changes in another form.
+    if not call.session.team.journal.is_current:
+        check_owner(call.session, "/diff")
     if text := await call.session.work.diff(record):
         return Document(f"The changes of {record.label}", text, "diff")
-    return Said(f"{record.name} has changed no file{'' if record.spec.worktree else ' with write or edit'}.")
+    return Said(f"{record.name} has changed no file.")
 
 
 async def merge(call: SlashCall) -> Reply:
-    session = call.session
-    said = await session.work.merge_for_user(call.agent, session.team.next_prompt_time)
+    session, words = call.session, call.given.split()
+    record = replace(call, given=" ".join(word for word in words if word != "--markers")).agent
+    said = await session.work.merge_for_user(record, "--markers" in words, session.team.next_prompt_time)
     await session.manager.inform(session.tree.root, f"[The user ran /merge. {said}]")
     return Said(said)
 
 
 async def undo(call: SlashCall) -> Reply:
     session = call.session
-    lineages = session.tree.family(call.agent) if call.given else None
-    return await session.previews.offer(
-        partial(_propose, session, "undo", partial(plan_undo, session.team.journal, lineages))
-    )
+    family = session.tree.family(call.agent) if call.given else None
+
+    async def propose() -> Reply | Proposal:
+        keeper, worktrees = session.files.keeper, session.team.folder.worktrees
+        if family:
+            plan = await plan_undo(keeper, lambda change: change.lineage in family)
+        else:  # Work in a worktree is undone only by its agent's name.
+            plan = await plan_undo(keeper, lambda change: not change.is_under(worktrees), one_prompt=True)
+            if plan.changes and plan.changes[0].prompt_time < session.team.prompt_time:
+                return await _propose(session, "undo", plan, " an earlier turn,")
+        return await _propose(session, "undo", plan)
+
+    return await session.previews.offer(propose)
 
 
 async def redo(call: SlashCall) -> Reply:
     session = call.session
-    return await session.previews.offer(
-        partial(_propose, session, "redo", partial(plan_redo, session.team.journal))
-    )
+
+    async def propose() -> Reply | Proposal:
+        return await propose_taking_back(session) or await _propose(
+            session, "redo", await plan_redo(session.files.keeper)
+        )
+
+    return await session.previews.offer(propose)
 
 
 async def export(call: SlashCall) -> Reply:
     team = call.session.team
     text = team.keys.redact(await as_markdown(team.folder.id, team.tree, team.journal))
     path = team.config.folder / Path(call.given or time.strftime("codewhale-%Y%m%d-%H%M%S.md")).expanduser()
-    with path.open("x", encoding="utf-8", errors="replace") as file:
-        file.write(text)
+    try:
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"Cannot save {path}: {error.strerror}.") from error
     return Said(f"Saved {path}")
 
 
-async def _propose(session: Session, verb: str, make_plan: Callable[[], Awaitable[Plan]]) -> Reply | Proposal:
-    plan = await make_plan()
-    preview = await anyio.to_thread.run_sync(diff_of, plan, session.team.config.folder)
-    covers = "This covers write, edit and merges, not what commands did."
-    if not plan.files:
-        return Said(f"Nothing to {verb}. {covers}\n{preview}".strip())
-    title = f"{verb.capitalize()} in {count(len(plan.files), 'file')}? {covers}"
+async def _propose(session: Session, verb: str, plan: Plan, what: str = "") -> Reply | Proposal:
+    preview = await anyio.to_thread.run_sync(
+        describe, plan, session.files.keeper.contents, session.team.config.folder
+    )
+    preview = session.team.keys.redact(preview)
+    if not plan.swaps:
+        return Said(f"Nothing to {verb}.\n{preview}".strip())
+    title = f"{verb.capitalize()}{what} in {count(len(plan.swaps), 'file')}?"
     return Proposal(Document(title, preview, "diff"), verb, partial(_take_back, session, plan))
 
 
 async def _take_back(session: Session, plan: Plan) -> Reply:
-    done = await carry_out(plan, session.team.journal, session.team.tools.locks)
+    await carry_out(plan, session.files.keeper, session.team.tools.locks)
     did = "undid" if plan.undone else "redid"
-    if done.files:
-        names = ", ".join(str(file.path) for file in done.files)
-        await session.manager.inform(session.tree.root, f"[The user {did} changes to: {names}]")
-    said = f"{did.capitalize()} the changes to {count(len(done.files), 'file')}."
-    if done.skipped:
-        said += f" Skipped, as changed since: {', '.join(path.name for path in done.skipped)}."
+    names = names_in_short([str(swap.path) for swap in plan.swaps], most=50)
+    for lineage in {session.tree.root.lineage, *(change.lineage for change in plan.changes)}:
+        if lineage in session.tree.members:
+            await session.manager.inform(
+                session.tree.newest(lineage), f"[The user {did} changes to: {names}]"
+            )
+    said = f"{did.capitalize()} the changes to {count(len(plan.swaps), 'file')}."
+    if plan.skipped:
+        said += f" Skipped, as changed since: {names_in_short([path.name for path in plan.skipped])}."
     return Said(said)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from codewhale.protocol.replies import Reply
-from codewhale.session.slash_handlers import agents, files, permissions, settings
+from codewhale.session.slash_handlers import agents, files, permissions, rewind, settings
 from codewhale.session.slash_handlers.call import SlashCall
 
 HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
@@ -11,6 +11,7 @@ HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
     "interrupt": agents.interrupt,
     "cancel": agents.cancel,
     "fork": agents.fork,
+    "race": agents.race,
     "agents": agents.list_agents,
     "compact": agents.compact,
     "cost": agents.cost,
@@ -19,6 +20,7 @@ HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
     "merge": files.merge,
     "undo": files.undo,
     "redo": files.redo,
+    "rewind": rewind.rewind,
     "export": files.export,
     "allow": permissions.allow,
     "deny": permissions.deny,

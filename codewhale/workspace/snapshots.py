@@ -1,0 +1,166 @@
+"""Snapshots before and after whatever may write, so that what a command did is a change like any other."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from codewhale.config.keys import Keys
+from codewhale.core.errors import StoreError, UsageError
+from codewhale.core.records import Worktree
+from codewhale.store import file_history
+from codewhale.store.database import Statement
+from codewhale.store.file_history import Author, MadeBy, OpenCall
+from codewhale.workspace import trees
+from codewhale.workspace.change_set import Swap
+from codewhale.workspace.file_keeper import FileKeeper
+from codewhale.workspace.file_states import MAX_FILE_BYTES, FileState
+from codewhale.workspace.scanner import Scanner, TooManyFilesError
+
+MAX_UNDONE_BYTES = 10_000_000  # A larger file is left out of a command's snapshots.
+MAX_NAMED_LEFT_OUT = 50
+
+
+@dataclass(eq=False)
+class _Watch:
+    """One call that may write, between its two snapshots."""
+
+    call: OpenCall
+    # This is what we know that others have made of a path meanwhile.
+    by_others: dict[Path, FileState | None] = field(default_factory=dict)
+    overlapped: bool = False  # Another such call ran in the checkout meanwhile.
+
+
+class Snapshots:
+    def __init__(self, keeper: FileKeeper, keys: Keys, tell_once: Callable[[str], None]) -> None:
+        self._store, self._contents = keeper.store, keeper.contents
+        self._keys, self._tell_once = keys, tell_once
+        self._scanners: dict[tuple[Path, bool], Scanner] = {}
+        self._off: dict[Path, str] = {}  # why, by checkout
+        self._watches: list[_Watch] = []
+        keeper.on_swaps = self._note_others
+
+    async def take_whole(self, checkout: Path, worktree: Worktree | None = None) -> str:
+        """With large files too, for making or merging a worktree. It raises where snapshots are off."""
+        if tree := await self._take(checkout, whole=True, worktree=worktree):
+            return tree
+        raise UsageError(f"The files of {checkout} cannot be recorded, since {self._off[checkout]}.")
+
+    async def why_off(self, checkout: Path) -> str | None:
+        return None if await self._take(checkout) else self._off[checkout]
+
+    @asynccontextmanager
+    async def around(
+        self, checkout: Path, author: Author, save_with_next_entry: Callable[[Statement], None]
+    ) -> AsyncIterator[None]:
+        """The call's mark has to be saved inside this block, and carries the first snapshot with it."""
+        if not (before := await self._take(checkout)):
+            self._tell_once(f"/undo does not cover commands in {checkout}, since {self._off[checkout]}.")
+            yield
+            return
+        watch = _Watch(OpenCall(os.urandom(8).hex(), author, str(checkout), before))
+        for other in self._watches:
+            if other.call.checkout == watch.call.checkout:
+                other.overlapped = watch.overlapped = True
+        self._watches.append(watch)
+        save_with_next_entry(file_history.open_call(watch.call))
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            with anyio.CancelScope(shield=True):
+                # Nothing here may raise, or the result of a command that has run would be lost.
+                try:
+                    changes = await self._changes(watch)
+                except StoreError as error:
+                    changes = []
+                    self._tell_once(f"/undo does not cover a command, as its changes were not saved. {error}")
+                finally:
+                    self._watches.remove(watch)
+                closing = file_history.close_call(watch.call.id)
+                if changes or not finished:
+                    with suppress(StoreError):  # They are kept until there is room.
+                        await self._store.commit(*changes, closing, keep=True)
+                save_with_next_entry(closing)  # If the mark was never saved, this follows the opening.
+
+    async def recover(self, died_at_ns: int | None) -> None:
+        """Take the snapshots that the last owner still owed. What changed after it died is not its agents'."""
+        for call in file_history.open_calls(self._store):
+            watch = _Watch(call, overlapped=True)
+            for change in file_history.changes(self._store, since_seq=call.at_seq):
+                watch.by_others[Path(change.path)] = change.after_state and FileState(*change.after_state)
+            changes = await self._changes(watch, died_at_ns) if Path(call.checkout).is_dir() else []
+            await self._store.commit(*changes, file_history.close_call(call.id))
+
+    def forget(self, checkout: Path) -> None:
+        for whole in (False, True):
+            self._scanners.pop((checkout, whole), None)
+
+    async def _take(
+        self, checkout: Path, whole: bool = False, worktree: Worktree | None = None
+    ) -> str | None:
+        if (scanner := self._scanners.get((checkout, whole))) and (tree := scanner.tree_if_unchanged()):
+            return tree
+        if Path.home().resolve().is_relative_to(checkout):
+            self._off[checkout] = "it is or holds the home folder"
+        if checkout in self._off:
+            return None
+        try:
+            return await anyio.to_thread.run_sync(
+                self._scan, checkout, whole, worktree, abandon_on_cancel=True
+            )
+        except TooManyFilesError as error:
+            self._off[checkout] = str(error)
+            return None
+
+    def _scan(self, checkout: Path, whole: bool, worktree: Worktree | None) -> str:
+        if (checkout, whole) not in self._scanners:
+            # A worktree's copy of a submodule has no repository of its own to say that a file is tracked.
+            files = trees.files_in(self._contents, worktree.files) if worktree and worktree.files else ()
+            forced = [name for name, state in files if state.mode != trees.LEFT_OUT]
+            limit, is_secret = (MAX_FILE_BYTES, _never) if whole else (MAX_UNDONE_BYTES, self._keys.occur_in)
+            scanner = Scanner(checkout, self._contents, limit, is_secret, self._keys.environment(), forced)
+            self._scanners.setdefault((checkout, whole), scanner)
+        return self._scanners[checkout, whole].snapshot()
+
+    async def _changes(self, watch: _Watch, died_at_ns: int | None = None) -> list[Statement]:
+        call, checkout = watch.call, Path(watch.call.checkout)
+        if (after := await self._take(checkout)) in (None, call.before):
+            return []
+        difference = await anyio.to_thread.run_sync(trees.compare, self._contents, call.before, str(after))
+        has_removed_unkept = any(not os.path.lexists(checkout / name) for name in difference.left_out)
+        swaps, statements = [], []
+        for name, (old, new) in difference.files.items():
+            swap = Swap(checkout / name, watch.by_others.get(checkout / name, old), new)
+            if swap.before == swap.after:
+                continue
+            made_by: MadeBy = "shared" if watch.overlapped else "command"
+            if died_at_ns and swap.after and _changed_after(swap.path, died_at_ns):
+                made_by = "changed since"
+            elif has_removed_unkept and not swap.before:
+                made_by = "moved in"
+            swaps.append(swap)
+            statements.append(file_history.add_change(call.author, *swap, made_by))
+        self._note_others(swaps)
+        for name in difference.left_out[:MAX_NAMED_LEFT_OUT]:
+            statements.append(file_history.add_change(call.author, checkout / name, None, None, "left out"))
+        return statements
+
+    def _note_others(self, swaps: Sequence[Swap]) -> None:
+        for watch in self._watches:
+            watch.by_others.update((swap.path, swap.after) for swap in swaps)
+
+
+def _never(content: bytes) -> bool:
+    return False
+
+
+def _changed_after(path: Path, time_ns: int) -> bool:
+    try:
+        return path.lstat().st_ctime_ns > time_ns
+    except OSError:
+        return True

@@ -1,0 +1,35 @@
+"""Driving a session that changes files, and looking at them."""
+
+import os
+from pathlib import Path
+
+from tests.support.calls import spawn
+from tests.support.home import ask
+
+
+def files_in(folder):
+    """Each file's mode and bytes, by its name."""
+    found = {}
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder)
+        if ".git" not in name.parts and (path.is_symlink() or path.is_file()):
+            content = os.readlink(path) if path.is_symlink() else path.read_bytes()
+            found[str(name)] = (path.lstat().st_mode, content)
+    return found
+
+
+async def turn(session, model, *calls, prompt="go"):
+    model.first = [list(calls)]
+    await ask(session, prompt)
+
+
+async def worked(session, model, *calls, later=()):
+    """The worktree of a child that has made these calls, and makes `later` ones on a followup."""
+    model.plan("root", [spawn("kid", worktree=True)])
+    model.plan("kid", list(calls), "Done.", list(later) or "Nothing more.")
+    await ask(session)
+    return worktree_of(session, "kid")
+
+
+def worktree_of(session, name):
+    return Path(session.tree.resolve(name).spec.worktree.path)
