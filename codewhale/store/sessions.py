@@ -193,8 +193,11 @@ def _copy_to_disk(source: Path, copy: Path) -> None:
 
 def sessions_of(folder: Path) -> list[SessionFolder]:
     """The latest first."""
-    own = [SessionFolder(stamp.parent) for stamp in project_data(folder).glob("sessions/*/used")]
-    return sorted({*own, *sessions_moved_to(folder)}, key=lambda session: -session.used_at)
+    began_here = [SessionFolder(stamp.parent) for stamp in project_data(folder).glob("sessions/*/used")]
+    # A session that has followed its repository elsewhere is still stored under the old name.
+    workspaces = _noted_workspaces({session.id for session in began_here})
+    still_here = [session for session in began_here if workspaces.get(session.id, folder) == folder]
+    return sorted({*still_here, *sessions_moved_to(folder)}, key=lambda session: -session.used_at)
 
 
 def sessions_moved_to(folder: Path) -> list[SessionFolder]:
@@ -233,6 +236,16 @@ def _with_prefix(prefix: str) -> list[SessionFolder]:
         SessionFolder(stamp.parent)
         for stamp in data_folder().glob(f"projects/*/sessions/{glob.escape(prefix)}*/used")
     ]
+
+
+def _noted_workspaces(session_ids: set[str]) -> dict[str, Path]:
+    """Where each of these sessions works now. One that has notes under several marks goes by the newest."""
+    notes = []
+    for note in _notes_folder().glob("*/*"):
+        if note.name in session_ids:
+            with suppress(FileNotFoundError):  # Another process may be deleting the session.
+                notes.append((note.lstat().st_mtime_ns, note.name, note.readlink()))
+    return {session_id: workspace for _, session_id, workspace in sorted(notes)}
 
 
 def _notes_folder() -> Path:

@@ -50,3 +50,23 @@ def test_a_copy_or_another_folder_does_not_take_the_session(home, session_id):
     assert "no session" in home.cli("sessions").stdout
     original.rename(home.folder / "elsewhere")
     assert "If you renamed it" in home.cli("exec", "--resume", session_id, code=2).stderr
+
+
+def test_a_new_project_at_the_old_name_does_not_get_a_session_that_has_moved(home, session_id):
+    old = home.repo
+    rename(home, "second")
+    home.cli("send", "/agents")
+    moved, home.repo = home.repo, old
+    old.mkdir()
+    home.commit()
+    assert session_id not in home.cli("sessions").stdout
+    assert "no session" in home.cli("exec", "--continue", "go", code=2).stderr
+    home.repo = moved
+    assert session_id in home.cli("sessions").stdout
+
+
+def test_it_follows_the_repository_back_to_its_first_name(home, session_id):
+    for name in ("second", home.repo.name):
+        rename(home, name)
+        assert home.cli("send", "!pwd").stdout == f"{home.repo}\n"
+    assert session_id in home.cli("sessions").stdout
