@@ -22,9 +22,16 @@ MAX_TEXT = 4_000_000  # characters
 
 
 class SubAgentManager:
-    def __init__(self, team: Team, supervisor: Supervisor, other_owner: str | None = None) -> None:
+    def __init__(
+        self,
+        team: Team,
+        supervisor: Supervisor,
+        other_owner: str | None = None,
+        acts_on_queued_since: float = 0,
+    ) -> None:
         """`other_owner` is the process that owns the session, if this one does not. Then nothing runs here."""
         self.other_owner = other_owner
+        self._acts_on_queued_since = acts_on_queued_since
         self._team, self._tree, self._store, self._supervisor = team, team.tree, team.journal, supervisor
         self._specs = SpecMaker(
             team.config, team.providers, team.policy, team.announcer, team.files, team.folder.worktrees
@@ -140,9 +147,14 @@ class SubAgentManager:
                 resumed.append((await self._resume_or_deliver(self._tree.root, [])).record)
         return resumed
 
+    def queued_followups(self) -> list[Mail]:
+        """The followups from other processes that this one has to act on."""
+        queued = self._store.queued_followups()
+        return [mail for mail in queued if (mail.queued_at or 0) >= self._acts_on_queued_since]
+
     async def act_on_queued(self) -> None:
         """Act on the followups that other processes have posted."""
-        if not self._store.queued_followups():
+        if not self.queued_followups():
             return
         async with self._supervisor.lock:
             # The inbox is read again each time, since an agent that has just been resumed may have read the rest.
@@ -299,7 +311,9 @@ class SubAgentManager:
                 f"Process {self.other_owner} would run this in its own mode, {theirs}, which allows more than "
                 f"{ours}. Nothing was queued: leave out --mode, or change the mode there."
             )
-        await self._store.commit(journal.post(mail.model_copy(update={"resumes": bool(self.other_owner)})))
+        if self.other_owner:
+            mail = mail.model_copy(update={"resumes": True, "queued_at": time.time()})
+        await self._store.commit(journal.post(mail))
         said = f"Only queued for {record.label}; nothing was run here. "
         if self.other_owner:
             return Outcome(
@@ -308,7 +322,7 @@ class SubAgentManager:
         return Outcome("queued", record, f"{said}It reads it when it next runs.")
 
     def _next_queued(self) -> Mail | None:
-        for mail in self._store.queued_followups():
+        for mail in self.queued_followups():
             if not self._supervisor.stopping_worker(mail.lineage):
                 return mail
         return None

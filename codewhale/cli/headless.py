@@ -5,7 +5,9 @@ import os
 import select
 import stat
 import sys
+import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import anyio
 
@@ -58,7 +60,8 @@ def send(options: Options, line: str, as_json: bool) -> int:
             reply = await client.request(requests.Confirm(reply.id))
         return reply
 
-    return anyio.run(_run, options, as_json, act)
+    # Only what the line starts is run. The time is taken once, so that a second look acts on this line too.
+    return anyio.run(_run, replace(options, acts_on_queued_since=time.time()), as_json, act)
 
 
 async def _run(options: Options, as_json: bool, act: Act) -> int:

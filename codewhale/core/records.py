@@ -188,6 +188,7 @@ class Mail(Frozen):
     wakes: bool = True
     # A followup from another process, which the session's owner has yet to act on.
     resumes: bool = False
+    queued_at: float | None = None  # when that process posted it
     tail: bool = False
     model: str | None = None
 

@@ -30,12 +30,12 @@ POLL_SECONDS = 0.5
 
 
 class Session:
-    def __init__(self, wired: Wired, tasks: TaskGroup, runs_root: bool) -> None:
+    def __init__(self, wired: Wired, tasks: TaskGroup, options: Options) -> None:
         team = self.team = wired.team
         self.id, self.tree, self.approvals = team.folder.id, team.tree, team.approvals
         self.tasks = tasks  # They end with the session.
-        self.supervisor = Supervisor(team, tasks, self._make_agent_tool, runs_root)
-        self.manager = SubAgentManager(team, self.supervisor, wired.other_owner)
+        self.supervisor = Supervisor(team, tasks, self._make_agent_tool, options.runs_root)
+        self.manager = SubAgentManager(team, self.supervisor, wired.other_owner, options.acts_on_queued_since)
         self.work = ChildWork(team.tree, team.claims, team.files, team.tools, team.config)
         self.files = team.files
         self._recovered: list[str] = []
@@ -55,7 +55,7 @@ class Session:
             wired.team.announcer.listeners.append(log_event)
             failure = None
             async with anyio.create_task_group() as tasks:
-                session = cls(wired, tasks, options.runs_root)
+                session = cls(wired, tasks, options)
                 stack.callback(session.broadcast.close)
                 try:
                     if not wired.other_owner:
@@ -86,7 +86,7 @@ class Session:
         """Run until nothing is live. Then let go of the session, unless a followup has just been queued."""
         while True:
             await self.supervisor.wait_idle()
-            if self._ownership.release(unless=self.team.journal.queued_followups):
+            if self._ownership.release(unless=self.manager.queued_followups):
                 return
             await self.manager.act_on_queued()
 

@@ -1,7 +1,11 @@
+from contextlib import closing
+
 import pytest
 
+from codewhale.store.ownership import Ownership
+from codewhale.store.sessions import find_session
 from tests.support.calls import spawn, write
-from tests.support.home import until
+from tests.support.home import PATIENCE, until
 from tests.support.server import HANG, failure
 
 
@@ -66,3 +70,38 @@ def test_with_an_owner_a_prompt_is_handed_over_and_a_change_is_refused(home, mod
     assert f"Process {owner.pid}" in send(home, "from outside") and "kid  worker" in send(home, "/agents")
     assert f"process {owner.pid}" in home.cli("send", "/undo", code=2).stderr
     until(lambda: "from outside" in model.last().told)
+
+
+def owned_by_an_idle_process(home):
+    """The owner never acts on its mail, like one that is about to be killed."""
+    ownership = Ownership(find_session(home.repo).path)
+    assert ownership.acquire()
+    return closing(ownership)
+
+
+def test_a_followup_that_was_queued_earlier_waits_for_the_session_to_be_continued(home, model):
+    model.plan("root", [spawn("kid")])
+    home.cli("exec", "go")
+    with owned_by_an_idle_process(home):
+        assert "Only queued" in send(home, "/followup kid again")
+    asked = len(model.asked)
+    send(home, "/cost")
+    assert len(model.asked) == asked
+    home.cli("exec", "--continue")
+    assert "again" in model.last("kid").told
+
+
+def test_it_acts_on_its_own_followup_alone_if_the_owner_leaves_meanwhile(home, model):
+    model.plan("root", [spawn("one"), spawn("two")])
+    home.cli("exec", "go")
+    with owned_by_an_idle_process(home):
+        send(home, "/followup one earlier")
+        # The hook holds the next line after it has seen the owner, and before it is posted.
+        home.settings(
+            '[[hooks]]\nevent = "prompt"\ncommand = "touch held; until [ -e free ]; do sleep 0.01; done"'
+        )
+        sender = home.start("send", "/followup two later")
+        until(lambda: home.has("held"))
+    home.put("free", "")
+    assert sender.communicate(timeout=PATIENCE)[0] == "two is done.\n"
+    assert "later" in model.last("two").told and "earlier" not in model.last("one").told
