@@ -160,7 +160,7 @@ class SubAgentManager:
             # The inbox is read again each time, since an agent that has just been resumed may have read the rest.
             while not self._supervisor.closing and (mail := self._next_queued()):
                 try:
-                    statements = [journal.acted_on(mail), self._note_prompt()]
+                    statements = [journal.acted_on(mail), *self._note_prompt(mail)]
                     record = self._tree.resolve(mail.lineage)
                     outcome = await self._resume_or_deliver(record, statements, None, mail.tail, mail.model)
                     if outcome.kind == "resumed":
@@ -236,15 +236,13 @@ class SubAgentManager:
     def _post(self, mail: Mail, caller: Caller | None) -> list[Statement]:
         """The statements that put it in the inbox. They are committed with whatever comes of it."""
         statements = [journal.post(mail)] if mail.text else []
-        if caller:
-            return statements
-        self._team.folder.mark_used()
-        if not self._team.prompt_time:
-            statements.append(journal.set_meta("title", mail.text[:200]))
-        return [*statements, self._note_prompt()]
+        return statements if caller else [*statements, *self._note_prompt(mail)]
 
-    def _note_prompt(self) -> Statement:
-        return journal.set_prompt_time(self._team.next_prompt_time())
+    def _note_prompt(self, mail: Mail) -> list[Statement]:
+        """The user has spoken, so the session counts as used. The first prompt is its title."""
+        self._team.folder.mark_used()
+        title = [] if self._team.prompt_time else [journal.set_meta("title", mail.text[:200])]
+        return [*title, journal.set_prompt_time(self._team.next_prompt_time())]
 
     async def _resume_or_deliver(
         self,
@@ -312,6 +310,7 @@ class SubAgentManager:
                 f"{ours}. Nothing was queued: leave out --mode, or change the mode there."
             )
         if self.other_owner:
+            self._team.folder.mark_used()  # An owner that closes an unused session deletes it, mail and all.
             mail = mail.model_copy(update={"resumes": True, "queued_at": time.time()})
         await self._store.commit(journal.post(mail))
         said = f"Only queued for {record.label}; nothing was run here. "

@@ -154,7 +154,8 @@ def send(line: str, session: str | None, as_json: bool) -> None:
     with _loading():
         from codewhale.cli import headless
 
-    sys.exit(headless.send(_session_options(not session, session, joins_if_owned=True), line, as_json))
+    options = _session_options(not session, session, joins_if_owned=True, prefers_newly_opened=True)
+    sys.exit(headless.send(options, line, as_json))
 
 
 @codewhale.command()

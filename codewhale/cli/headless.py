@@ -72,7 +72,7 @@ async def _run(options: Options, as_json: bool, act: Act) -> int:
             reply = await _in_session(options, printer, signals, act)
             if printer.view.facts.other_owner and not signals.exit_code and isinstance(reply, Accepted):
                 # Should the owner have let go just before we posted, nobody would act on it. So look again.
-                await _in_session(options, printer, signals, None)
+                await _in_session(replace(options, resume=printer.view.facts.id), printer, signals, None)
             _print_result(printer, reply)
         finally:  # The session is closed by now, so a slow reader keeps nobody else out of it.
             await output.drain(hurry=signals.arrived)

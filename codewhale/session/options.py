@@ -24,6 +24,7 @@ class Options:
     interactive: bool = False  # Somebody can answer approvals.
     runs_root: bool = True  # Otherwise the root's mail waits, and the session's saved mode is not changed.
     joins_if_owned: bool = False  # If another process owns it, look and queue followups rather than refuse.
+    prefers_newly_opened: bool = False  # LATEST may then be one that another process has open, still unused.
     acts_on_queued_since: float = 0  # Followups that other processes queued before this time go on waiting.
     config: Config | None = None  # in place of the user's and the project's
     models: Mapping[str, Model] = field(default_factory=dict)

@@ -22,12 +22,12 @@ from codewhale.safety.permissions import Permissions
 from codewhale.safety.rights import Policy
 from codewhale.safety.sandbox.sandbox import Sandbox
 from codewhale.session import moving
-from codewhale.session.options import NoModelError, Options
+from codewhale.session.options import LATEST, NoModelError, Options
 from codewhale.session.saved import load_tree, new_root
 from codewhale.store import journal
 from codewhale.store.journal import Journal
 from codewhale.store.ownership import Ownership
-from codewhale.store.sessions import SessionFolder, find_session
+from codewhale.store.sessions import SessionFolder, find_session, newly_opened_session
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp import McpServers, Server
 from codewhale.workspace.contents import Contents
@@ -46,7 +46,7 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
     """All that has to be closed goes on the `stack`."""
     is_new = options.resume is None
     if not is_new:
-        folder = find_session(options.workspace, options.resume)
+        folder = _find_folder(options)
         store = stack.enter_context(closing(folder.open()))
         options = replace(options, workspace=moving.workspace_of(folder, store, options.workspace))
     config = options.config or load_config(options.workspace)
@@ -61,6 +61,12 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
         folder = SessionFolder.create(options.workspace)
         stack.callback(_delete_if_unused, folder)
         store = stack.enter_context(closing(folder.open()))
+        # The root is saved before the session is owned, since from then on `send` can find it.
+        root = new_root(
+            f"agent_{os.urandom(4).hex()}", options.workspace, options.model or config.settings.model or ""
+        )
+        root.spec = root.spec.model_copy(update={"effort": config.settings.effort})
+        await store.commit(journal.add_agent(root), journal.set_meta("mode", config.settings.mode))
 
     ownership = stack.enter_context(closing(Ownership(folder.path)))
     other_owner = _own_or_name_owner(ownership)
@@ -68,12 +74,6 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
         raise UsageError(
             f"The session {folder.id} is open in process {other_owner}. `codewhale followup` reaches it from here."
         )
-    if is_new:
-        root = new_root(
-            f"agent_{os.urandom(4).hex()}", options.workspace, options.model or config.settings.model or ""
-        )
-        root.spec = root.spec.model_copy(update={"effort": config.settings.effort})
-        await store.commit(journal.add_agent(root), journal.set_meta("mode", config.settings.mode))
     if not other_owner:
         store.migrate()
         await moving.follow_repository(folder, store, options.workspace, providers.keys.environment())
@@ -91,6 +91,13 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
 
 def skill_folders(extensions: Extensions) -> list[Path]:
     return [skill.path.parent.resolve() for skill in extensions.skills.values()]
+
+
+def _find_folder(options: Options) -> SessionFolder:
+    may_be_unused = options.prefers_newly_opened and options.resume == LATEST
+    if may_be_unused and (folder := newly_opened_session(options.workspace)):
+        return folder
+    return find_session(options.workspace, options.resume)
 
 
 def _own_or_name_owner(ownership: Ownership) -> str | None:

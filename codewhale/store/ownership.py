@@ -17,6 +17,11 @@ class Ownership:
     def held(self) -> bool:
         return self._descriptor is not None
 
+    @property
+    def acquired_at(self) -> float:
+        """When the latest owner wrote its id."""
+        return self.file.stat().st_mtime
+
     def acquire(self) -> bool:
         with self._gate():
             descriptor = os.open(self.file, os.O_RDWR | os.O_CREAT, 0o600)

@@ -228,6 +228,18 @@ def find_session(folder: Path, session_id: str | None = None) -> SessionFolder:
     return found[0]
 
 
+def newly_opened_session(folder: Path) -> SessionFolder | None:
+    """One that a process has open and has not used yet, if it was opened after the latest was last used."""
+    sessions = sessions_of(folder)
+    newest, newest_time = None, sessions[0].used_at if sessions else 0
+    for path in project_data(folder).glob("sessions/*"):
+        session, ownership = SessionFolder(path), Ownership(path)
+        with suppress(FileNotFoundError, NotADirectoryError):  # An unused session is deleted when it closes.
+            if not session.used and ownership.owner() and ownership.acquired_at > newest_time:
+                newest, newest_time = session, ownership.acquired_at
+    return newest
+
+
 def _with_prefix(prefix: str) -> list[SessionFolder]:
     """Of any folder."""
     if "/" in prefix:

@@ -5,7 +5,7 @@ import pytest
 from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import find_session
 from tests.support.calls import spawn, write
-from tests.support.home import PATIENCE, until
+from tests.support.home import PATIENCE, eventually, until
 from tests.support.server import HANG, failure
 
 
@@ -105,3 +105,21 @@ def test_it_acts_on_its_own_followup_alone_if_the_owner_leaves_meanwhile(home, m
     home.put("free", "")
     assert sender.communicate(timeout=PATIENCE)[0] == "two is done.\n"
     assert "later" in model.last("two").told and "earlier" not in model.last("one").told
+
+
+@pytest.mark.parametrize("has_older", [True, False])
+async def test_it_goes_to_a_session_that_was_just_opened_and_that_one_is_kept(home, model, has_older):
+    if has_older:
+        home.cli("exec", "older")
+    async with home.session() as session:
+        result = home.events("send", "from outside")[-1]
+        assert (result["status"], result["session_id"]) == ("queued", session.id)
+        await eventually(lambda: model.asked and "from outside" in model.last().told)
+    latest = home.cli("sessions").stdout.splitlines()[0]
+    assert session.id in latest and "from outside" in latest
+
+
+async def test_an_unused_session_does_not_take_a_line_from_one_that_was_used_since(home):
+    async with home.session():
+        used_since = home.events("exec", "go")[-1]["session_id"]
+        assert home.events("send", "more")[-1]["session_id"] == used_since
