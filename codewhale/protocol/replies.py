@@ -40,7 +40,7 @@ class Preview:
 
 @dataclass(frozen=True)
 class Choices:
-    """The command needs one of these values. The line to send next is `command`, a space and the value."""
+    """The command needs one of these values. `line_for` gives the line to send next."""
 
     title: str
     command: str
@@ -48,6 +48,12 @@ class Choices:
     current: str | None = None
     takes_others: bool = False  # A value that is not listed will do too.
     needs_more: bool = False  # The user has to add a text to that line.
+    prefixes: tuple[str, ...] = ()  # A value that begins with none of these is given the first.
+
+    def line_for(self, value: str) -> str:
+        if self.prefixes and not value.startswith(self.prefixes):
+            value = self.prefixes[0] + value
+        return f"{self.command} {value}"
 
 
 @dataclass(frozen=True)

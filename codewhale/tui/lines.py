@@ -85,10 +85,10 @@ class LineRunner:
         if not (value := await picker.ask(self._app)):
             return
         if choices.needs_more:
-            composer.set_text(f"{choices.command} {value} {composer.whole_text}")
+            composer.set_text(f"{choices.line_for(value)} {composer.whole_text}")
             composer.focus()
         else:
-            await self.run(requests.RunLine(f"{choices.command} {value}"))
+            await self.run(requests.RunLine(choices.line_for(value)))
 
     async def _run_command(self, line: str, agent_id: str) -> None:
         call = ToolCall(id=f"user-{os.urandom(4).hex()}", name="shell", arguments=to_json({"command": line}))

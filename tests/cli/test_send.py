@@ -44,6 +44,8 @@ def test_a_preview_counts_as_confirmed_and_commands_ask_no_model(home, model):
     [
         ("/nope", "no command /nope"),
         ("/theme dark", "terminal UI"),
+        ("/model typo", "is not a model"),
+        ("/model meta/llama", "no provider 'meta'"),
         ("/merge nobody", "no agent"),
         (" ", "empty"),
         ("!", "Give a"),

@@ -3,7 +3,7 @@
 from codewhale.core.errors import UsageError
 from codewhale.protocol.replies import Choices, Document, Reply, Said
 from codewhale.protocol.slash_commands import BUILT_IN, help_rows
-from codewhale.session.model_lists import list_models, with_provider
+from codewhale.session.model_lists import list_models
 from codewhale.session.slash_handlers.call import SlashCall
 
 
@@ -13,10 +13,12 @@ async def model(call: SlashCall) -> Reply:
     if not call.given:
         models, problems = await list_models(providers, [provider, *providers.usable()])
         title = "\n".join(["Choose a model", *problems])
-        return Choices(title, "/model", {name: name for name in models}, current, takes_others=True)
-    chosen = call.given if "/" in call.given else with_provider(call.given, provider, providers)
-    await call.session.change_root(model=chosen)
-    return Said(f"The root now uses {chosen}. Children keep their models.")
+        labels = {name: name for name in models}
+        # A name that is typed into the list belongs to the current provider, unless it names another.
+        prefixes = tuple(f"{name}/" for name in (provider, *providers.names))
+        return Choices(title, "/model", labels, current, takes_others=True, prefixes=prefixes)
+    await call.session.change_root(model=call.given)
+    return Said(f"The root now uses {call.given}. Children keep their models.")
 
 
 async def effort(call: SlashCall) -> Reply:
