@@ -105,6 +105,8 @@ async def _in_session(options: Options, printer: Printer, signals: Signals, act:
 
 def _print_result(printer: Printer, reply: Reply) -> None:
     tree = printer.view.tree
+    if not (isinstance(reply, Accepted) and tree.resolve(reply.agent_id).is_root):
+        printer.tell_roots_answer()  # A child's ending wakes the root, whose answer is not the result.
     if not isinstance(reply, Accepted):
         printer.result(tree.root, Said(as_text(reply)))
         return

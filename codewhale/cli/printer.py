@@ -22,6 +22,7 @@ class Printer:
         self._usage = Usage()
         self._statuses: dict[str, str] = {}
         self._ran: set[str] = set()  # the lineages that have been live
+        self._root_has_replied = False
 
     def begin(self, first: ClientEvent) -> None:
         self.view = SessionView(first)
@@ -47,6 +48,12 @@ class Printer:
         self._say(text)
         if self._as_json:
             self._write_json(self.view.tree.root.id, "notice", {"text": text})
+
+    def tell_roots_answer(self) -> None:
+        """If it gave one in this process. An answer from before is not news."""
+        root = self.view.tree.root
+        if self._root_has_replied and root.status == "completed" and root.result:
+            self.tell(f"The root answered: {root.result}")
 
     def result(self, record: AgentRecord, instead: Accepted | Said | None) -> None:
         """The agent's answer, or `instead` the news that it was only queued, or a command's reply."""
@@ -91,6 +98,8 @@ class Printer:
     def _on_agent_event(self, record: AgentRecord, event: Event) -> None:
         if isinstance(event, AssistantMessage | Rewritten):
             self._usage += event.usage
+        if isinstance(event, AssistantMessage) and record.is_root:
+            self._root_has_replied = True
         if not self._as_json:
             for line in _progress(event):
                 self._say(line if record.is_root else f"[{record.name}] {line}")

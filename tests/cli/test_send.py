@@ -125,3 +125,16 @@ async def test_an_unused_session_does_not_take_a_line_from_one_that_was_used_sin
     async with home.session():
         used_since = home.events("exec", "go")[-1]["session_id"]
         assert home.events("send", "more")[-1]["session_id"] == used_since
+
+
+def test_the_answer_of_a_root_that_a_child_woke_is_told(home, model):
+    model.plan("root", [spawn("kid")])
+    home.cli("exec", "go")
+    model.plan("root", then="I have read it.")
+    told = "The root answered: I have read it."
+    done = home.cli("send", "/followup kid more")
+    assert done.stdout == "kid is done.\n" and told in done.stderr
+    notice, result = home.events("send", "/followup kid more")[-2:]
+    assert (notice["type"], notice["text"], result["text"]) == ("notice", told, "kid is done.")
+    for line in ("a prompt", "/cost", "/compact"):
+        assert "The root answered" not in home.cli("send", line).stderr
