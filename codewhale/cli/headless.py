@@ -17,7 +17,7 @@ from codewhale.core.errors import UsageError
 from codewhale.core.records import UNCHOSEN
 from codewhale.protocol import requests
 from codewhale.protocol.client import Client
-from codewhale.protocol.replies import Accepted, CommandRan, Preview, Reply, Said, as_text
+from codewhale.protocol.replies import Accepted, CommandRan, Preview, Reply, as_text
 from codewhale.session.local_client import open_client
 from codewhale.session.options import Options
 from codewhale.session.signals import Signals
@@ -73,16 +73,16 @@ async def _run(options: Options, as_json: bool, act: Act) -> int:
             if printer.view.facts.other_owner and not signals.exit_code and isinstance(reply, Accepted):
                 # Should the owner have let go just before we posted, nobody would act on it. So look again.
                 await _in_session(replace(options, resume=printer.view.facts.id), printer, signals, None)
-            _print_result(printer, reply)
+            _print_result(printer, reply, signals)
         finally:  # The session is closed by now, so a slow reader keeps nobody else out of it.
             await output.drain(hurry=signals.arrived)
-    failed = output.failed or (isinstance(reply, CommandRan) and reply.failed)
+    failed = output.failed or _is_failed_command(reply)
     return signals.exit_code or _exit_code(printer) or int(failed)
 
 
-async def _in_session(options: Options, printer: Printer, signals: Signals, act: Act | None) -> Reply:
-    """Open the session, act, and run until nothing is live."""
-    reply: Reply = Accepted("root")
+async def _in_session(options: Options, printer: Printer, signals: Signals, act: Act | None) -> Reply | None:
+    """Open the session, act, and run until nothing is live. There is no reply if a signal came before it."""
+    reply: Reply | None = None
     following = None
     try:
         async with open_client(options, live_text=False, why_closed=signals.describe) as client:
@@ -103,16 +103,25 @@ async def _in_session(options: Options, printer: Printer, signals: Signals, act:
     return reply
 
 
-def _print_result(printer: Printer, reply: Reply) -> None:
+def _print_result(printer: Printer, reply: Reply | None, signals: Signals) -> None:
     tree = printer.view.tree
     if not (isinstance(reply, Accepted) and tree.resolve(reply.agent_id).is_root):
         printer.tell_roots_answer()  # A child's ending wakes the root, whose answer is not the result.
-    if not isinstance(reply, Accepted):
-        printer.result(tree.root, Said(as_text(reply)))
-        return
-    record = tree.resolve(reply.agent_id)
-    still_queued = reply.only_queued and record not in printer.agents_that_ran()
-    printer.result(record, reply if still_queued else None)
+    if reply is None:
+        printer.result(tree.root, "interrupted", None, signals.describe())
+    elif isinstance(reply, Accepted):
+        record = tree.resolve(reply.agent_id)
+        if reply.only_queued and record not in printer.agents_that_ran():
+            printer.result(record, "queued", reply.text, record.reason)
+        else:
+            answer = record.result if record.status == "completed" else None
+            printer.result(record, record.status, answer, record.reason)
+    else:
+        printer.result(tree.root, "failed" if _is_failed_command(reply) else "completed", as_text(reply))
+
+
+def _is_failed_command(reply: Reply | None) -> bool:
+    return isinstance(reply, CommandRan) and reply.failed
 
 
 def _exit_code(printer: Printer) -> int:

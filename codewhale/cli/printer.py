@@ -11,7 +11,6 @@ from codewhale.core.run import Rewritten
 from codewhale.core.text import one_line, printable
 from codewhale.protocol.describe import describe_call
 from codewhale.protocol.events import AgentEvent, AgentUpdated, ClientEvent
-from codewhale.protocol.replies import Accepted, Said
 from codewhale.protocol.view import SessionView
 
 
@@ -55,14 +54,8 @@ class Printer:
         if self._root_has_replied and root.status == "completed" and root.result:
             self.tell(f"The root answered: {root.result}")
 
-    def result(self, record: AgentRecord, instead: Accepted | Said | None) -> None:
-        """The agent's answer, or `instead` the news that it was only queued, or a command's reply."""
-        status: str = record.status
-        text, reason = record.result if status == "completed" else None, record.reason
-        if isinstance(instead, Said):
-            status, text, reason = "completed", instead.text, None
-        elif instead:
-            status, text = "queued", instead.text
+    def result(self, record: AgentRecord, status: str, text: str | None, reason: str | None = None) -> None:
+        """The last of the output: an agent's answer, or a command's reply."""
         if self._as_json:
             outcome = {
                 "session_id": self.view.facts.id,

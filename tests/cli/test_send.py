@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import pytest
@@ -138,3 +139,15 @@ def test_the_answer_of_a_root_that_a_child_woke_is_told(home, model):
     assert (notice["type"], notice["text"], result["text"]) == ("notice", told, "kid is done.")
     for line in ("a prompt", "/cost", "/compact"):
         assert "The root answered" not in home.cli("send", line).stderr
+
+
+def test_a_command_that_fails_or_is_cut_short_says_so_in_its_result(home):
+    home.cli("exec", "go")
+    result = home.events("send", "!echo no; exit 7", code=1)[-1]
+    assert (result["status"], result["text"].split()) == ("failed", ["no", "[exit", "code", "7]"])
+    sender = home.start("send", "!touch started; sleep 600", "--json")
+    until(lambda: home.has("started"))
+    sender.terminate()
+    result = json.loads(sender.communicate(timeout=PATIENCE)[0].splitlines()[-1])
+    assert (sender.returncode, result["status"], result["text"]) == (143, "interrupted", "")
+    assert "SIGTERM" in result["reason"]
