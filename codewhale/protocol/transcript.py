@@ -29,6 +29,7 @@ class Item:
     result: ToolResult | None = None
     started: bool = False  # Its call has been marked as begun.
     is_final: bool = True  # Otherwise a later row will still change it.
+    at_ms: int = 0  # when the row that began it was saved, if a row did
 
 
 class Transcript:
@@ -45,8 +46,9 @@ class Transcript:
         items = []
         for row in rows:
             self.last_seq = row.seq
-            items += self._turn_to(row.agent_id)
-            items += self._fold(row)
+            for item in self._turn_to(row.agent_id) + self._fold(row):
+                item.at_ms = row.at_ms
+                items.append(item)
         return items + self._turn_to(newest_id)
 
     def _fold(self, row: Row) -> list[Item]:

@@ -1,5 +1,6 @@
 """A lineage's transcript as blocks to draw: its items from the journal, then what is happening now."""
 
+import heapq
 import re
 import time
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Block:
     result: ToolResult | None = None
     state: str = ""  # of a call that has no result
     expanded: bool = False
+    at_ms: int = 0  # when it happened, which places a note among the rows
     drawn: tuple[object, list[Strip]] | None = field(default=None, repr=False)
 
     @property
@@ -83,6 +85,7 @@ class Chat:
 
     def add_note(self, block: Block) -> Block:
         """Add a block that only the user sees. It goes after all that has happened so far."""
+        block.at_ms = time.time_ns() // 1_000_000
         self._notes.append(block)
         return block
 
@@ -100,7 +103,7 @@ class Chat:
             else:
                 new_blocks = self._fold(rows, agent_id)
             self._queued = await self._client.request(ListQueued(agent_id))
-        self.blocks[self._settled :] = [*new_blocks, *self._notes]
+        self.blocks[self._settled :] = heapq.merge(new_blocks, self._notes, key=lambda block: block.at_ms)
         self._settled, self._notes = len(self.blocks), []
 
     def update(self) -> None:
@@ -124,9 +127,9 @@ class Chat:
         blocks = []
         for item in self.transcript.add(rows, newest_id):
             if item.kind == "text":
-                blocks += [Block("text", piece) for piece in paragraphs(item.text)]
+                blocks += [Block("text", piece, at_ms=item.at_ms) for piece in paragraphs(item.text)]
                 continue
-            blocks.append(Block(item.kind, item.text, item.call, item.result))
+            blocks.append(Block(item.kind, item.text, item.call, item.result, at_ms=item.at_ms))
             if not item.is_final:
                 self._unfinished.append((item, blocks[-1]))
         return blocks
