@@ -65,6 +65,8 @@ class EditorAgent:
         self, session_id: str, mode_id: str, **_: Any
     ) -> schema.SetSessionModeResponse:
         with _as_request_error():
+            if not mode_id.strip():  # Without a name, /mode would only list the modes.
+                raise UsageError(f"Name a mode. The modes are {', '.join(MODE_MEANINGS)}.")
             await self._relay(session_id).client.request(requests.RunLine(f"/mode {mode_id}"))
         return schema.SetSessionModeResponse()
 

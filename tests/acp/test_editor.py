@@ -105,3 +105,11 @@ async def test_an_editor_has_the_same_commands_and_confirms_their_previews(home,
     offered = {command.name for command in editor.of("available_commands_update")[0].available_commands}
     assert {"undo", "merge", "cost"} <= offered and "theme" not in offered
     assert model.last().told.endswith("/etc is a folder")
+
+
+async def test_a_mode_that_is_empty_or_unknown_is_an_error(home):
+    async with connected(Editor()) as agent:
+        session_id = (await agent.new_session(cwd=str(home.repo), mcp_servers=[])).session_id
+        for mode_id in ("", " ", "nope"):
+            with pytest.raises(acp.RequestError, match="The modes are plan"):
+                await agent.set_session_mode(session_id=session_id, mode_id=mode_id)
