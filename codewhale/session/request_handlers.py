@@ -81,6 +81,7 @@ async def _run_users_command(session: Session, request: requests.RunCommand) -> 
     """It needs no approval. The agent reads of it when it next runs."""
     if not request.line:
         raise UsageError("Give a command after the !, as in !git status.")
+    check_owner(session, "a ! command")
     team, record = session.team, session.tree.resolve(request.agent_id)
     command = await team.tools.start_users_command(request.line, Path(record.spec.workspace))
     command.on_output = lambda text: team.announcer.emit(record.id, ToolOutput(request.call_id, text))

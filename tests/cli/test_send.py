@@ -151,3 +151,10 @@ def test_a_command_that_fails_or_is_cut_short_says_so_in_its_result(home):
     result = json.loads(sender.communicate(timeout=PATIENCE)[0].splitlines()[-1])
     assert (sender.returncode, result["status"], result["text"]) == (143, "interrupted", "")
     assert "SIGTERM" in result["reason"]
+
+
+def test_a_command_is_refused_while_another_process_owns_the_session(home):
+    home.cli("exec", "go")
+    with owned_by_an_idle_process(home):
+        assert "so give a ! command there" in home.cli("send", "!touch f", code=2).stderr
+    assert not home.has("f")
