@@ -281,6 +281,8 @@ class SubAgentManager:
         record.tail = tail or old.tail
         record.prompt_time = caller.record.prompt_time if caller else self._team.prompt_time
         said = f"Resumed {old.name} from {old.id} at step {old.steps}, as {record.id}."
+        # The followup's text only goes to the inbox here. `Mailbox.between_steps` adds it to the history,
+        # with the resume header, because calls that were cut off have to get their results first.
         statements = [*statements, *saving_answer(caller, said)]
         if old.status == "interrupted":  # Its parent need no longer be woken to hear of that.
             statements.append(journal.quieten_notice(old.id))
