@@ -1,5 +1,7 @@
 import os
+from contextlib import suppress
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -38,3 +40,7 @@ def home(tmp_path, model, monkeypatch):
     for process in machine.processes:
         process.kill()
         process.communicate()
+    for owner in machine.owners():  # Those that have detached are not our children.
+        if owner.pid != os.getpid():
+            with suppress(psutil.NoSuchProcess):
+                owner.kill()

@@ -20,7 +20,7 @@ from codewhale.core.text import fenced
 from codewhale.protocol import replies, requests
 from codewhale.protocol.slash_commands import read_line
 from codewhale.protocol.view import SessionView
-from codewhale.session.local_client import open_client
+from codewhale.session.opening import open_client
 from codewhale.session.options import Options
 from codewhale.session.signals import Signals
 
@@ -108,6 +108,7 @@ class EditorAgent:
             await anyio.sleep(SETTLE_SECONDS)
             await relay.offer_commands()
             await relay.follow(events)
+        del self._relays[relay.view.facts.id]  # It was stopped from outside, and can be loaded again.
 
 
 async def _send_line(relay: Relay, text: str) -> None:

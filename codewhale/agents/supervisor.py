@@ -129,8 +129,12 @@ class Supervisor:
                 self._idle = anyio.Event()
             await self._idle.wait()
 
+    def root_has_jobs(self) -> bool:
+        jobs = self._root_worker.tool_context.jobs.values() if self._root_worker else ()
+        return any(job.is_job and job.command.alive for job in jobs)
+
     async def shut_down(self, reason: str) -> None:
-        self.closing = Ending("interrupted", "shutdown", reason)
+        self.closing = self.closing or Ending("interrupted", "shutdown", reason)
         await self._stop(self.workers.values(), self.closing)
         await self.wait_idle()
         if self._root_worker:

@@ -11,11 +11,13 @@ import click
 
 from codewhale import __version__
 from codewhale.cli.descriptors import point_at_null
+from codewhale.cli.waiting_parent import fork_for_detaching
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import printable
 
 if TYPE_CHECKING:
     from codewhale.session.options import Options
+    from codewhale.tui.launch import Launcher
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +27,9 @@ Examples:
   codewhale tour                          try it with no key
   codewhale exec --mode edit "fix the failing test"
   git diff | codewhale exec "review this"
+  codewhale exec --detach "port it"       work in the background
+  codewhale ps                            what runs, and who needs you
+  codewhale attach                        come back to it
   codewhale agents                        the latest session's children
   codewhale followup fixer "also check the tests"
   codewhale send "/merge fixer"           any slash command, from a script
@@ -100,24 +105,61 @@ def codewhale() -> None:
 @_opening
 def tui(prompt: str | None, **opening: Any) -> None:
     """Open the terminal UI (the default)."""
-    _require_terminal()
-    with _loading():
-        from codewhale.tui.launch import launch
+    sys.exit(_launcher().open(_session_options(interactive=True, **opening), prompt))
 
-    sys.exit(launch(_session_options(interactive=True, **opening), prompt))
+
+@codewhale.command()
+@click.argument("session", required=False)
+def attach(session: str | None) -> None:
+    """Open the terminal UI on a running session. Several screens may attach.
+
+    With no SESSION, it is this folder's only running one, or else you choose from a list.
+    """
+    sys.exit(_launcher().attach(_session_options(False, session, interactive=True)))
+
+
+@codewhale.command()
+@_json
+def ps(as_json: bool) -> None:
+    """List the sessions of every folder that run or were cut off, and who needs you."""
+    from codewhale.cli import running
+
+    running.ps(as_json)
+
+
+@codewhale.command()
+@click.argument("session", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every running session, of every folder.")
+def stop(session: str | None, everything: bool) -> None:
+    """Interrupt and save all of a session's agents, and end its process.
+
+    With no SESSION, it is this folder's latest. `codewhale exec --continue` carries on from there.
+    """
+    with _loading():
+        from codewhale.cli import running
+
+    sys.exit(running.stop(session, everything))
 
 
 @codewhale.command("exec")
 @_opening
 @_json
-def exec_(prompt: str | None, as_json: bool, **opening: Any) -> None:
+@click.option("--detach", is_flag=True, help="Print the session's id, and go on in the background.")
+def exec_(prompt: str | None, as_json: bool, detach: bool, **opening: Any) -> None:
     """Work without the UI, until the root is idle and no child is live.
 
     The answer goes to stdout and progress to stderr. Piped input is the prompt, or is added to it. What would
-    ask for approval is denied. With --continue and no prompt, all that a crash or signal cut off carries on.
+    ask for approval is denied, or with --detach waits for you. With --continue and no prompt, all that
+    a crash or signal cut off carries on.
 
     Exit codes: 0 done, 1 failed, 2 bad input, 3 an agent was interrupted and can be resumed, 128+n a signal.
     """
+    if detach:
+        leave_terminal = fork_for_detaching(has_screen=False)
+        with _loading():
+            from codewhale.cli import detached
+
+        sys.exit(detached.execute(_session_options(**opening), prompt, as_json, leave_terminal))
     with _loading():
         from codewhale.cli import headless
 
@@ -132,8 +174,8 @@ def followup(
 ) -> None:
     """Resume a child from its checkpoint, and print its result.
 
-    AGENT is a name, any id of its lineage, or a unique prefix. If another process has the session open, the
-    text is queued for that one.
+    AGENT is a name, any id of its lineage, or a unique prefix. If another process has the session open, that
+    one does it, and is not waited for.
     """
     with _loading():
         from codewhale.cli import headless
@@ -149,7 +191,7 @@ def send(line: str, session: str | None, as_json: bool) -> None:
     """Do what typing LINE to the root does: a prompt, or a slash command that needs no screen.
 
     A preview counts as confirmed. What the line starts is run to its end, and nothing else is resumed. If another
-    process has the session open, a prompt or a followup is queued for that one.
+    process has the session open, that one does the work, and is not waited for.
     """
     with _loading():
         from codewhale.cli import headless
@@ -231,11 +273,7 @@ def trust(yes: bool) -> None:
 @codewhale.command()
 def tour() -> None:
     """A guided tour with a scripted model: no key, no network."""
-    _require_terminal()
-    with _loading():
-        from codewhale.tui.launch import launch
-
-    sys.exit(launch(_session_options(False, None, interactive=True), tour_first=True))
+    sys.exit(_launcher().tour(_session_options(False, None, interactive=True)))
 
 
 @codewhale.command()
@@ -266,9 +304,14 @@ def _loading() -> Iterator[None]:
     gc.enable()
 
 
-def _require_terminal() -> None:
+def _launcher() -> "Launcher":
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `codewhale exec`.")
+    leave_terminal = fork_for_detaching(has_screen=True)
+    with _loading():
+        from codewhale.tui.launch import Launcher
+
+    return Launcher(leave_terminal)
 
 
 def run() -> None:

@@ -2,38 +2,33 @@
 
 import asyncio
 import os
-import select
-import stat
-import sys
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import anyio
 
 from codewhale.cli.output import Output
 from codewhale.cli.printer import Printer
-from codewhale.core.errors import UsageError
-from codewhale.core.records import UNCHOSEN
+from codewhale.cli.prompt_input import read_prompt
+from codewhale.core.errors import CodewhaleError
+from codewhale.core.records import MODES, UNCHOSEN
 from codewhale.protocol import requests
-from codewhale.protocol.client import Client
+from codewhale.protocol.client import Client, OwnerGoneError
 from codewhale.protocol.replies import Accepted, CommandRan, Preview, Reply, as_text
-from codewhale.session.local_client import open_client
-from codewhale.session.options import Options
+from codewhale.protocol.slash_commands import read_line
+from codewhale.session.opening import join_owner_of, open_client
+from codewhale.session.options import Options, UnreachableError
 from codewhale.session.signals import Signals
 
-MAX_STDIN_BYTES = 4_000_000
-STDIN_SECONDS = 3
+_CALL_ID = f"send-{os.getpid()}"  # of the ! command that `send` may run
 
 Act = Callable[[Client, Printer], Awaitable[Reply]]
 
 
 def execute(options: Options, prompt: str | None, as_json: bool) -> int:
-    prompt = None if prompt == "-" else prompt
-    piped = _read_piped_input(needed=not prompt and options.resume is None)
-    text = "\n\n".join(filter(None, [(prompt or "").strip(), piped]))
-    if not text and options.resume is None:
-        raise UsageError("Give a prompt, as an argument or on stdin. To carry on a session, add --continue.")
+    text = read_prompt(prompt, is_needed=options.resume is None)
 
     async def act(client: Client, printer: Printer) -> Reply:
         if text:
@@ -54,6 +49,8 @@ def followup(options: Options, request: requests.Followup, as_json: bool) -> int
 
 def send(options: Options, line: str, as_json: bool) -> int:
     async def act(client: Client, printer: Printer) -> Reply:
+        if (typed := read_line(line)).kind == "shell":
+            return await client.request(requests.RunCommand(typed.text, "root", _CALL_ID))
         reply = await client.request(requests.RunLine(line))
         if isinstance(reply, Preview):  # Nobody is there to ask, so it is only shown.
             printer.tell(f"{reply.document.title}\n{reply.document.text}")
@@ -69,10 +66,7 @@ async def _run(options: Options, as_json: bool, act: Act) -> int:
     printer = Printer(output, as_json)
     with Signals() as signals:
         try:
-            reply = await _in_session(options, printer, signals, act)
-            if printer.view.facts.other_owner and not signals.exit_code and isinstance(reply, Accepted):
-                # Should the owner have let go just before we posted, nobody would act on it. So look again.
-                await _in_session(replace(options, resume=printer.view.facts.id), printer, signals, None)
+            reply = await _act_wherever_it_runs(options, printer, signals, act)
             _print_result(printer, reply, signals)
         finally:  # The session is closed by now, so a slow reader keeps nobody else out of it.
             await output.drain(hurry=signals.arrived)
@@ -80,21 +74,69 @@ async def _run(options: Options, as_json: bool, act: Act) -> int:
     return signals.exit_code or _exit_code(printer) or int(failed)
 
 
+async def _act_wherever_it_runs(
+    options: Options, printer: Printer, signals: Signals, act: Act
+) -> Reply | None:
+    """There is no reply if a signal came before it."""
+    if options.joins_if_owned:
+        try:
+            if (reply := await _through_owner(options, printer, signals, act)) or signals.received:
+                return reply
+        except UnreachableError:  # An owner of any release still looks into the inbox.
+            pass
+        except OwnerGoneError as error:
+            if error.was_begun:
+                raise CodewhaleError(
+                    f"{error} It may have done what you sent: look before you repeat it."
+                ) from None
+    reply = await _in_session(options, printer, signals, act)
+    if printer.view.facts.other_owner and not signals.exit_code and isinstance(reply, Accepted):
+        # Should the owner have let go just before we posted, nobody would act on it. So look again.
+        await _in_session(replace(options, resume=printer.view.facts.id), printer, signals, None)
+    return reply
+
+
+async def _through_owner(options: Options, printer: Printer, signals: Signals, act: Act) -> Reply | None:
+    """Let the process that owns the session act, if there is one. What that starts is not waited for."""
+    if not (client := await join_owner_of(options, live_text=False)):
+        return None
+    with closing(client):
+        events = client.events()
+        if not (first := await anext(events, None)):
+            return None
+        printer.begin(first)
+        view = printer.view
+        if options.mode and MODES.index(options.mode) < MODES.index(view.facts.mode):
+            return None  # The owner would allow more than was asked for, which the manager refuses.
+        with signals.until_one_arrives():
+            reply = await act(client, printer)
+            if not isinstance(reply, Accepted):
+                return reply
+            while reply.agent_id not in view.tree.records and (event := await anext(events, None)):
+                view.apply(event)
+            said = f"Process {client.pid} owns this session, so it was queued there. {reply.text}"
+            return Accepted(reply.agent_id, said.strip(), only_queued=True)
+        with suppress(OwnerGoneError), anyio.move_on_after(1):  # Ctrl+C ends a ! command, as in a shell.
+            await client.request(requests.StopCommand(_CALL_ID))
+    return None
+
+
 async def _in_session(options: Options, printer: Printer, signals: Signals, act: Act | None) -> Reply | None:
-    """Open the session, act, and run until nothing is live. There is no reply if a signal came before it."""
+    """Open the session, act, and run until nothing is live."""
     reply: Reply | None = None
     following = None
     try:
         async with open_client(options, live_text=False, why_closed=signals.describe) as client:
             events = client.events()
             printer.begin(await anext(events))
+            signals.survives_hangup = lambda: printer.view.facts.outlives_terminal
             following = asyncio.create_task(printer.follow(events))
             with signals.until_one_arrives():
                 if act:
                     reply = await act(client, printer)
                 if isinstance(reply, Accepted) and act and reply.text and not reply.only_queued:
                     printer.tell(reply.text)
-                await client.request(requests.WaitUntilIdle(then_let_go=True))
+                await client.request(requests.LetGo())
                 if isinstance(reply, Accepted) and reply.answered_by:
                     reply = await client.request(requests.RunLine(reply.answered_by))
     finally:
@@ -129,18 +171,3 @@ def _exit_code(printer: Printer) -> int:
     if any(record.by_fault for record in ran):
         return 1
     return 3 if any(record.cause in UNCHOSEN for record in ran) else 0
-
-
-def _read_piped_input(needed: bool) -> str:
-    """A pipe that stays silent is not waited for, unless it has to give the prompt: CI often leaves one open."""
-    if stat.S_ISCHR(os.fstat(0).st_mode):
-        return ""
-    if not needed and not select.select([0], [], [], STDIN_SECONDS)[0]:
-        print(f"Nothing came on stdin in {STDIN_SECONDS} s, so it is not read.", file=sys.stderr)
-        return ""
-    data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1)
-    if len(data) > MAX_STDIN_BYTES:
-        raise UsageError(
-            f"stdin holds more than the limit of {MAX_STDIN_BYTES:,} bytes. Name a file in the prompt instead."
-        )
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()

@@ -30,6 +30,11 @@ def data_folder() -> Path:
     return platformdirs.user_data_path("codewhale").resolve()
 
 
+def sockets_folder() -> Path:
+    """The sockets and tokens of open sessions. Whoever can read them can approve anything."""
+    return data_folder() / "sockets"
+
+
 def project_data(folder: Path) -> Path:
     """What we keep about one working folder: its sessions, trust and saved approvals."""
     return data_folder() / "projects" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]

@@ -3,11 +3,21 @@
 from collections.abc import AsyncIterator
 from typing import Protocol, TypeVar
 
+from codewhale.core.errors import CodewhaleError
 from codewhale.core.history import Row
 from codewhale.protocol.events import ClientEvent
 from codewhale.protocol.requests import Request
 
 R = TypeVar("R")
+
+
+class OwnerGoneError(CodewhaleError):
+    """The process that served the session has closed it, or has died."""
+
+    def __init__(self, message: str, was_begun: bool) -> None:
+        """Unless the request `was_begun`, for all that we know, it is safe to give it to the next owner."""
+        super().__init__(message)
+        self.was_begun = was_begun
 
 
 class Client(Protocol):

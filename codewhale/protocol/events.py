@@ -22,6 +22,8 @@ class SessionFacts:
     theme: str
     bell: bool
     other_owner: str | None  # the process that owns the session, if it is not the one that serves this client
+    outlives_terminal: bool  # It goes on when its owner's terminal is closed.
+    screens: int  # the clients that follow it live, this one included
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,13 @@ class ApprovalsUpdated:
     approvals: list[Approval]  # all that wait, the oldest first
 
 
+Happening = Entry | TextDelta | Retrying | ToolOutput | InboxChanged
+
+
 @dataclass(frozen=True, slots=True)
 class AgentEvent:
     agent_id: str
-    event: Entry | TextDelta | Retrying | ToolOutput | InboxChanged
+    event: Happening
 
 
 ClientEvent = WholeView | FactsUpdated | AgentUpdated | ApprovalsUpdated | AgentEvent | Announcement

@@ -62,11 +62,16 @@ class InterruptAll(Request[None]):
 
 @dataclass(frozen=True)
 class RunCommand(Request[CommandRan]):
-    """The user's own command. Its output comes as `ToolOutput` events, and cancelling the request ends it."""
+    """The user's own command. Its output comes as `ToolOutput` events, and `StopCommand` ends it."""
 
     line: str
     agent_id: str
     call_id: str = "user"
+
+
+@dataclass(frozen=True)
+class StopCommand(Request[None]):
+    call_id: str
 
 
 @dataclass(frozen=True)
@@ -87,4 +92,23 @@ class ListFiles(Request[list[str]]):
 class WaitUntilIdle(Request[None]):
     """The reply comes when no agent is live, and after all the events up to then."""
 
-    then_let_go: bool = False  # Another process can then own the session.
+
+@dataclass(frozen=True)
+class LetGo(Request[None]):
+    """Like `WaitUntilIdle`, but another process can then own the session. Only the owner itself can ask this."""
+
+    waits_for_clients: bool = False  # It stays open until no other client is attached, either.
+
+
+@dataclass(frozen=True)
+class Leave(Request[None]):
+    """A screen is about to close, and leaves the session running."""
+
+    detaches: bool  # Then the session outlives its terminal, and the root's background jobs keep it open.
+
+
+@dataclass(frozen=True)
+class Stop(Request[None]):
+    """Interrupt and save everything, and end every client's events. The owner then closes the session."""
+
+    reason: str

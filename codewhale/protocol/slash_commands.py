@@ -78,7 +78,7 @@ _TABLE = (
     SlashCommand("compact", "[AGENT]", "Replace the older history by a summary"),
     SlashCommand("cost", "", "Tokens, cache share and cost, by agent", needs_owner=False),
     SlashCommand("new", "", "Start a new session", needs_screen=True),
-    SlashCommand("sessions", "[ID]", "Open another session of this folder", needs_screen=True),
+    SlashCommand("sessions", "[ID]", "Open or attach to another session", needs_screen=True),
     SlashCommand("export", "[FILE]", "Save every agent's conversation as Markdown", needs_owner=False),
     SlashCommand("copy", "", "Copy the last answer of the agent in view", needs_screen=True),
     SlashCommand("theme", "[NAME]", "Preview the themes, and remember one", needs_screen=True),
@@ -89,7 +89,8 @@ _TABLE = (
     ),
     SlashCommand("trust", "", "Accept this project's own settings", needs_owner=False),
     SlashCommand("help", "", "List the commands and keys", needs_owner=False),
-    SlashCommand("quit", "", "Leave. What is live is saved, and can be resumed", needs_screen=True),
+    SlashCommand("detach", "", "Close the screen, and leave everything running", needs_screen=True),
+    SlashCommand("quit", "", "Leave. If agents are live, choose whether they go on", needs_screen=True),
 )
 BUILT_IN = {command.name: command for command in _TABLE}
 

@@ -116,6 +116,7 @@ def _git(
             [*wrapper, os.path.realpath(program), *options, *arguments],
             input=os.fsencode(given),
             capture_output=True,
+            start_new_session=True,
             env=environment,
             timeout=_GIT_SECONDS,
         )

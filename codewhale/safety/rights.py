@@ -101,6 +101,8 @@ class Rights:
         """Why this file may not be read."""
         if str(path) == self._keys_file:
             return "it holds the provider keys"
+        if f"{path}/".startswith(f"{self._sockets_folder}/"):
+            return "it gives control of a session"
         rule = self.rule_over(self.policy.permissions.deny, READERS, path)
         return rule and f"the rule {rule} covers it"
 
@@ -112,7 +114,7 @@ class Rights:
         tests = [permissions.deny.path_test(READERS, self.root)]
         if not self.rule_over(permissions.ask, READERS, folder):
             tests.append(permissions.ask.path_test(READERS, self.root))
-        secrets = [self._keys_file]
+        secrets = [self._keys_file, self._sockets_folder]
         if self.policy.mode != "full":
             secrets += [name for name in places.credentials() if folder in Path(name).parents]
         prefixes = tuple(f"{name}/" for name in secrets)
@@ -196,6 +198,10 @@ class Rights:
     @cached_property
     def _keys_file(self) -> str:
         return os.path.realpath(paths.keys_file())
+
+    @cached_property
+    def _sockets_folder(self) -> str:
+        return os.path.realpath(paths.sockets_folder())
 
     def _in_own_tmp(self, path: Path) -> bool:
         if path.is_relative_to(self.root):

@@ -21,13 +21,14 @@ from codewhale.protocol.slash_commands import BUILT_IN, SlashCommand
 
 MAX_QUEUED_EVENTS = 20_000
 MAX_MISSED_ANNOUNCEMENTS = 20
+MAX_BATCH = 200
 
 
 class Subscription:
     """One client's queue."""
 
-    def __init__(self, whole_view: Callable[[], WholeView], live_text: bool) -> None:
-        self._whole_view, self._live_text = whole_view, live_text
+    def __init__(self, whole_view: Callable[[], WholeView], live_text: bool, max_queued: int) -> None:
+        self._whole_view, self.live_text, self._max_queued = whole_view, live_text, max_queued
         self._queue: deque[ClientEvent] = deque([whole_view()])
         # While the reader is behind, only these are kept: no view holds them.
         self._missed: deque[Announcement] | None = None
@@ -36,12 +37,12 @@ class Subscription:
 
     def put(self, event: ClientEvent) -> None:
         if (
-            not self._live_text
+            not self.live_text
             and isinstance(event, AgentEvent)
             and isinstance(event.event, TextDelta | ToolOutput)
         ):
             return
-        if len(self._queue) >= MAX_QUEUED_EVENTS:
+        if len(self._queue) >= self._max_queued:
             announcements = (queued for queued in self._queue if isinstance(queued, Announcement))
             self._missed = deque(announcements, MAX_MISSED_ANNOUNCEMENTS)
             self._queue.clear()
@@ -56,24 +57,34 @@ class Subscription:
         self._closed = True
         self._arrived.set()
 
-    async def read(self) -> AsyncIterator[ClientEvent]:
+    def take(self, most: int | None = None) -> list[ClientEvent]:
+        """The oldest events that wait."""
+        if self._missed is not None:
+            self._queue.extend([self._whole_view(), *self._missed])
+            self._missed = None
+        return [self._queue.popleft() for _ in range(min(len(self._queue), most or len(self._queue)))]
+
+    async def next_batch(self, most: int = MAX_BATCH) -> list[ClientEvent]:
+        """It is empty only when the session has closed. To ask again shows that the last batch was read."""
         self._has_reader = True
-        try:
-            while True:
-                if self._missed is not None:
-                    self._queue.extend([self._whole_view(), *self._missed])
-                    self._missed = None
-                if self._queue:
-                    yield self._queue.popleft()
-                elif self._closed:
-                    return
-                else:
-                    self._arrived.clear()
-                    self._all_read.set()
-                    await self._arrived.wait()
-        finally:
-            self._has_reader = False
+        while not (batch := self.take(most)):
             self._all_read.set()
+            if self._closed:
+                break
+            self._arrived.clear()
+            await self._arrived.wait()
+        return batch
+
+    async def read(self) -> AsyncIterator[ClientEvent]:
+        try:
+            while batch := await self.next_batch(1):
+                yield batch[0]
+        finally:
+            self.stop_reading()
+
+    def stop_reading(self) -> None:
+        self._has_reader = False
+        self._all_read.set()
 
     async def wait_until_read(self) -> None:
         if self._has_reader:
@@ -81,16 +92,33 @@ class Subscription:
 
 
 class Broadcast:
-    def __init__(self, team: Team, other_owner: str | None) -> None:
+    def __init__(self, team: Team, other_owner: str | None, outlives_terminal: bool) -> None:
+        self.outlives_terminal = outlives_terminal
         self._team, self._other_owner = team, other_owner
+        self._screens = 0
+        self._unseen: deque[Announcement] = deque(maxlen=MAX_MISSED_ANNOUNCEMENTS)  # for the next screen
         self._subscriptions: list[Subscription] = []
         self._activities: defaultdict[str, Activity] = defaultdict(Activity)  # for a client that comes late
         team.announcer.listeners.append(self._on_event)
 
-    def subscribe(self, live_text: bool) -> Subscription:
+    def subscribe(self, live_text: bool, max_queued: int | None = None) -> Subscription:
         """Without `live_text` there are no events for a reply or an output that is still coming."""
-        self._subscriptions.append(Subscription(self._whole_view, live_text))
-        return self._subscriptions[-1]
+        if live_text:
+            self._screens += 1
+            self.announce_facts()
+        subscription = Subscription(self._whole_view, live_text, max_queued or MAX_QUEUED_EVENTS)
+        self._subscriptions.append(subscription)
+        while live_text and self._unseen:
+            subscription.put(self._unseen.popleft())
+        return subscription
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        self._subscriptions.remove(subscription)
+        subscription.close()
+        subscription.stop_reading()
+        if subscription.live_text:
+            self._screens -= 1
+            self.announce_facts()
 
     def facts(self) -> SessionFacts:
         team, commands = self._team, dict(BUILT_IN)
@@ -100,7 +128,7 @@ class Broadcast:
         config = team.config
         return SessionFacts(
             team.folder.id, config.folder, config.root, team.policy.mode, commands, config.settings.theme,
-            config.settings.bell, self._other_owner,
+            config.settings.bell, self._other_owner, self.outlives_terminal, self._screens,
         )  # fmt: skip
 
     def announce_facts(self) -> None:
@@ -130,6 +158,8 @@ class Broadcast:
         elif isinstance(event, ApprovalsChanged):
             self._publish(ApprovalsUpdated(team.approvals.pending))
         elif isinstance(event, Announcement):
+            if not self._screens:
+                self._unseen.append(event)
             self._publish(event)
         else:
             self._activities[agent_id].note(event)

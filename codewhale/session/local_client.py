@@ -1,46 +1,38 @@
 """The `Client` of a session that this process has open."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
 from typing import Any, TypeVar, cast
 
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.history import Row
 from codewhale.core.log import log
-from codewhale.protocol.client import Client
 from codewhale.protocol.events import ClientEvent
-from codewhale.protocol.requests import ListFiles, ListQueued, Request, RunCommand, WaitUntilIdle
-from codewhale.session.options import Options
+from codewhale.protocol.requests import LetGo, ListFiles, ListQueued, Request, WaitUntilIdle
 from codewhale.session.request_handlers import handle
 from codewhale.session.session import Session
 
 R = TypeVar("R")
 
-_END_WITH_THEIR_CALLER = (ListFiles, ListQueued, RunCommand, WaitUntilIdle)
-
-
-@asynccontextmanager
-async def open_client(
-    options: Options, live_text: bool = True, why_closed: Callable[[], str | None] = lambda: None
-) -> AsyncIterator[Client]:
-    """On leaving, whatever is live is interrupted and saved, with `why_closed` as its reason."""
-    async with Session.open(options) as session:
-        client = LocalClient(session, live_text)
-        try:
-            await session.begin()
-            yield client
-        finally:
-            session.stop_reason = why_closed() or session.stop_reason
+_END_WITH_THEIR_CALLER = (LetGo, ListFiles, ListQueued, WaitUntilIdle)
 
 
 class LocalClient:
-    def __init__(self, session: Session, live_text: bool = True) -> None:
+    def __init__(self, session: Session, live_text: bool = True, max_queued: int | None = None) -> None:
         self._session = session
-        self._subscription = session.broadcast.subscribe(live_text)
+        self.subscription = session.broadcast.subscribe(live_text, max_queued)
+        self._is_attached = True
+        session.holds.count_clients(+1)
+
+    def close(self) -> None:
+        """It no longer follows the session or counts as attached. It can still make requests."""
+        if self._is_attached:
+            self._is_attached = False
+            self._session.broadcast.unsubscribe(self.subscription)
+            self._session.holds.count_clients(-1)
 
     def events(self) -> AsyncIterator[ClientEvent]:
-        return self._subscription.read()
+        return self.subscription.read()
 
     async def history(self, agent_id: str, after: int = 0) -> list[Row]:
         return await self._session.team.journal.load_history(agent_id, after)
@@ -50,13 +42,14 @@ class LocalClient:
             reply = await self._handle(request)
         else:
             reply = await self._handle_in_sessions_task(request)
-        if isinstance(request, WaitUntilIdle):
-            await self._subscription.wait_until_read()
+        if isinstance(request, LetGo | WaitUntilIdle):
+            await self.subscription.wait_until_read()
         return cast(R, reply)
 
     async def _handle_in_sessions_task(self, request: Request[Any]) -> object:
         """A front end cancels its own tasks when it quits, which must not cut a change in half."""
         outcome: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        release = self._session.holds.for_work()
 
         async def run() -> None:
             result: object = CodewhaleError("The session was closed before that was done.")
@@ -65,6 +58,7 @@ class LocalClient:
             except CodewhaleError as error:
                 result = error
             finally:
+                release()
                 if not outcome.done():
                     outcome.set_result(result)
 

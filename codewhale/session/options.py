@@ -22,6 +22,7 @@ class Options:
     mode: Mode | None = None
     effort: Effort | None = None
     interactive: bool = False  # Somebody can answer approvals.
+    detached: bool = False  # It outlives its terminal from the start.
     runs_root: bool = True  # Otherwise the root's mail waits, and the session's saved mode is not changed.
     joins_if_owned: bool = False  # If another process owns it, look and queue followups rather than refuse.
     prefers_newly_opened: bool = False  # LATEST may then be one that another process has open, still unused.
@@ -29,6 +30,24 @@ class Options:
     config: Config | None = None  # in place of the user's and the project's
     models: Mapping[str, Model] = field(default_factory=dict)
     mcp: Mapping[str, McpServer] = field(default_factory=dict)  # besides those of the settings
+
+
+class OwnedError(UsageError):
+    def __init__(self, session_id: str, pid: str) -> None:
+        super().__init__(
+            f"The session {session_id} is open in process {pid}. "
+            "`codewhale attach`, `send` and `followup` reach it from here."
+        )
+
+
+class UnreachableError(UsageError):
+    """The session has an owner, but that one cannot be talked to. Nothing was sent to it."""
+
+    def __init__(self, session_id: str, pid: str, why: str) -> None:
+        super().__init__(
+            f"The session {session_id} is open in process {pid}, which {why}. `codewhale followup` still reaches "
+            f"it. To take it over, with nothing lost: `codewhale stop {session_id}`, then open it again."
+        )
 
 
 class NoModelError(UsageError):

@@ -6,7 +6,6 @@ from typing import Any
 import anyio
 
 from codewhale.core.errors import UsageError
-from codewhale.core.events import ToolOutput
 from codewhale.protocol import requests
 from codewhale.protocol.replies import Accepted, CommandRan, Reply, Said
 from codewhale.protocol.slash_commands import find_command, read_line
@@ -15,9 +14,6 @@ from codewhale.session.slash_handlers import agents as agent_commands
 from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner
 from codewhale.session.slash_handlers.table import HANDLERS
 from codewhale.tools.walk import list_files
-from codewhale.workspace.launching import MAX_TIMEOUT, bounded, run_to_end
-
-USER_OUTPUT_BYTES = 8000
 
 
 async def handle(session: Session, request: requests.Request[Any]) -> object:
@@ -39,6 +35,8 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
             await session.manager.interrupt_all()
         case requests.RunCommand():
             return await _run_users_command(session, request)
+        case requests.StopCommand(call_id):
+            session.user_commands.stop(call_id)
         case requests.ListQueued(agent_id):
             inbox = session.team.journal.inbox(session.tree.resolve(agent_id).lineage)
             return [mail.text for mail in inbox if mail.has_words]
@@ -46,8 +44,14 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
             workspace = session.tree.resolve(agent_id).spec.workspace
             paths = await anyio.to_thread.run_sync(list_files, Path(workspace), abandon_on_cancel=True)
             return [path[len(workspace) :].lstrip("/") for path in paths]
-        case requests.WaitUntilIdle(then_let_go):
-            await (session.finish() if then_let_go else session.supervisor.wait_idle())
+        case requests.WaitUntilIdle():
+            await session.supervisor.wait_idle()
+        case requests.LetGo(waits_for_clients):
+            await session.finish(waits_for_clients)
+        case requests.Leave(detaches):
+            session.note_leaving(detaches)
+        case requests.Stop(reason):
+            await session.stop(reason)
     return None
 
 
@@ -78,16 +82,8 @@ async def _prompt(session: Session, agent_id: str, text: str) -> Accepted:
 
 
 async def _run_users_command(session: Session, request: requests.RunCommand) -> CommandRan:
-    """It needs no approval. The agent reads of it when it next runs."""
     if not request.line:
         raise UsageError("Give a command after the !, as in !git status.")
     check_owner(session, "a ! command")
-    team, record = session.team, session.tree.resolve(request.agent_id)
-    command = await team.tools.start_users_command(request.line, Path(record.spec.workspace))
-    command.on_output = lambda text: team.announcer.emit(record.id, ToolOutput(request.call_id, text))
-    code = await run_to_end(command, MAX_TIMEOUT)
-    text = bounded(command.output, USER_OUTPUT_BYTES)
-    if code != 0:
-        text = f"{text}\n[exit code {code}]".lstrip("\n")
-    await session.manager.inform(record, f"[The user ran: {request.line}]\n{text}")
-    return CommandRan(text, failed=code != 0)
+    record = session.tree.resolve(request.agent_id)
+    return await session.user_commands.run(request.line, record, request.call_id)

@@ -1,5 +1,6 @@
 """Looking at a session without opening it: it may be running in another process."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
@@ -8,13 +9,14 @@ from pathlib import Path
 from codewhale.core import checkpoint
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.messages import Json
-from codewhale.core.records import CRASH, AgentRecord, AgentSpec
+from codewhale.core.records import CRASH, SIGNS, AgentRecord, AgentSpec
 from codewhale.core.text import one_line
 from codewhale.core.tree import Tree
 from codewhale.store.journal import Journal
 from codewhale.store.ownership import Ownership
 from codewhale.store.replay import replay
 from codewhale.store.sessions import SessionFolder, find_session, sessions_of
+from codewhale.store.status import Status
 
 
 @dataclass(frozen=True)
@@ -91,14 +93,29 @@ def look_at_session(workspace: Path, session_id: str | None) -> AbstractContextM
 def is_saved(workspace: Path, session_id: str) -> bool:
     """A session in which nothing was said is deleted when it closes."""
     try:
-        return bool(find_session(workspace, session_id))
+        return find_session(workspace, session_id).used
     except UsageError:
         return False
 
 
-def id_and_owner(workspace: Path, prefix: str) -> tuple[str, str | None]:
-    folder = find_session(workspace, prefix)
-    return folder.id, Ownership(folder.path).owner()
+def whole_id(workspace: Path, prefix: str) -> str:
+    return find_session(workspace, prefix).id
+
+
+def status_without_owner(folder: SessionFolder, journal: Journal, tree: Tree) -> Status:
+    statuses = Counter(members[-1].status for members in tree.members.values())
+    cut_off = len(tree.cut_off())
+    costs = [record.usage.cost for record in tree.records.values() if record.usage.cost is not None]
+    return Status(
+        id=folder.id,
+        folder=journal.meta("folder", ""),
+        title=one_line(journal.meta("title", "")),
+        pid=None,
+        state="cut_off" if cut_off else "idle",
+        counts={**{status: statuses[status] for status in SIGNS}, "cut_off": cut_off},
+        cost=sum(costs) if costs else None,
+        requests=[],
+    )
 
 
 def summaries(workspace: Path) -> list[Summary]:

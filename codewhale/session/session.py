@@ -16,17 +16,22 @@ from codewhale.config.extensions import load_extensions
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.events import AgentChanged, Event
 from codewhale.core.records import CUT_OFF, MODES
-from codewhale.core.text import nearest
+from codewhale.core.text import count, nearest
 from codewhale.session import granting
 from codewhale.session.broadcast import Broadcast
+from codewhale.session.holds import Holds
 from codewhale.session.log_file import log_event, logging_to
 from codewhale.session.options import Options
 from codewhale.session.previews import Previews
 from codewhale.session.races import describe_race, entrants_of
+from codewhale.session.standing import Standing
+from codewhale.session.user_commands import UserCommands
 from codewhale.session.wiring import Wired, skill_folders, wire
 from codewhale.store import journal
+from codewhale.workspace.leftovers import end_leftovers
 
 POLL_SECONDS = 0.5
+JOB_POLL_SECONDS = 2
 
 
 class Session:
@@ -38,9 +43,15 @@ class Session:
         self.manager = SubAgentManager(team, self.supervisor, wired.other_owner, options.acts_on_queued_since)
         self.work = ChildWork(team.tree, team.claims, team.files, team.tools, team.config)
         self.files = team.files
-        self._recovered: list[str] = []
+        self.listener = wired.listener
+        self._problems = wired.problems
         team.announcer.listeners.append(self._announce_finished_race)
-        self.broadcast = Broadcast(team, wired.other_owner)
+        outlives_terminal = options.detached or team.config.settings.on_hangup == "detach"
+        self.broadcast = Broadcast(team, wired.other_owner, outlives_terminal)
+        self.holds = Holds()
+        self.user_commands = UserCommands(team.tools, team.announcer, self.manager)
+        self._standing = Standing(team, self.supervisor, wired.ownership, self.holds, tasks)
+        self._is_held_by_jobs = False
         self.previews = Previews()
         self.stop_reason = "its process was closed"
         self._ownership = wired.ownership
@@ -68,6 +79,7 @@ class Session:
                         await session.supervisor.shut_down(session.stop_reason)
                         with suppress(StoreError):
                             await wired.team.journal.commit()
+                            session._standing.save(is_leaving=True)
                     tasks.cancel_scope.cancel()
             if failure:
                 raise failure
@@ -75,20 +87,47 @@ class Session:
     async def begin(self) -> None:
         team = self.team
         team.announcer.tell_once(
-            team.config.trust_notice, *team.extensions.problems, *team.journal.damage, *self._recovered
+            team.config.trust_notice, *team.extensions.problems, *team.journal.damage, *self._problems
         )
         if not self.manager.other_owner:
+            self._standing.save()
             team.mcp.start(self.tasks)
             await self.manager.act_on_queued()
             self.tasks.start_soon(self._poll)
 
-    async def finish(self) -> None:
-        """Run until nothing is live. Then let go of the session, unless a followup has just been queued."""
-        while True:
+    @property
+    def is_closing(self) -> bool:
+        """Then no request from another process is begun, and that process turns to the next owner."""
+        return bool(self.supervisor.closing) or not self._ownership.held
+
+    async def finish(self, waits_for_clients: bool = False) -> None:
+        """Run until nothing is live or under way. Then let go, unless a followup has just been queued."""
+        while not self.supervisor.closing:
             await self.supervisor.wait_idle()
-            if self._ownership.release(unless=self.manager.queued_followups):
+            self._standing.update()  # This may start the attention hook, which is then waited for.
+            self.holds.changed.clear()
+            if self.holds.work or (waits_for_clients and self.holds.clients):
+                await self.holds.changed.wait()
+            elif waits_for_clients and self._is_held_by_jobs and self.supervisor.root_has_jobs():
+                with anyio.move_on_after(JOB_POLL_SECONDS):
+                    await self.holds.changed.wait()
+            elif self._let_go():
                 return
-            await self.manager.act_on_queued()
+            else:
+                await self.manager.act_on_queued()
+
+    def note_leaving(self, detaches: bool) -> None:
+        self._is_held_by_jobs = detaches
+        if detaches:
+            self.broadcast.outlives_terminal = True
+            self.broadcast.announce_facts()
+
+    async def stop(self, reason: str) -> None:
+        """Its owner sees the events end, or `finish` return, and closes it."""
+        self.stop_reason = reason
+        self.user_commands.stop()
+        await self.supervisor.shut_down(reason)
+        self.broadcast.close()
 
     async def set_mode(self, name: str) -> None:
         if not (mode := next((mode for mode in MODES if mode == name.strip().lower()), None)):
@@ -121,9 +160,22 @@ class Session:
         self.broadcast.announce_facts()
         await self.change_root(setup=None)
 
+    def _let_go(self) -> bool:
+        self._standing.save(is_leaving=True)
+        if self._ownership.release(unless=self.manager.queued_followups):
+            self.stop_reason = "all its work has ended"
+            return True
+        self._standing.save()
+        return False
+
     async def _recover(self) -> None:
         """Settle what the last owner left half done, before anything else runs."""
-        self._recovered = await self.files.keeper.recover()
+        assert self.team.tools.reaper.files
+        if left := await end_leftovers(self.team.tools.reaper.files):
+            self._problems.append(
+                f"Ended {count(left, 'command')} that the session's last process left running."
+            )
+        self._problems += await self.files.keeper.recover()
         ended = self.team.folder.commands_ended
         await self.files.snapshots.recover(ended.stat().st_mtime_ns if ended.exists() else None)
         await self.supervisor.recover()

@@ -1,8 +1,8 @@
-"""SIGINT, SIGTERM and SIGHUP interrupt every agent, and then we exit."""
+"""SIGINT, SIGTERM and SIGHUP interrupt every agent, and then we exit. A session that has detached survives SIGHUP."""
 
 import asyncio
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -15,7 +15,9 @@ class Signals:
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
         self.arrived = anyio.Event()
-        self._scope = anyio.CancelScope()
+        self.hung_up = anyio.Event()
+        self.survives_hangup: Callable[[], bool] = lambda: False  # Then SIGHUP sets only `hung_up`.
+        self._scopes: set[anyio.CancelScope] = set()
 
     def __enter__(self) -> Self:
         for number in _ENDING:
@@ -39,12 +41,21 @@ class Signals:
     @contextmanager
     def until_one_arrives(self) -> Iterator[None]:
         """A signal ends this block."""
-        with anyio.CancelScope() as self._scope:
+        with anyio.CancelScope() as scope:
             if self.received:
-                self._scope.cancel()
-            yield
+                scope.cancel()
+            self._scopes.add(scope)
+            try:
+                yield
+            finally:
+                self._scopes.discard(scope)
 
     def _receive(self, number: signal.Signals) -> None:
+        if number == signal.SIGHUP:
+            self.hung_up.set()
+            if self.survives_hangup():
+                return
         self.received = self.received or number
         self.arrived.set()
-        self._scope.cancel()
+        for scope in self._scopes:
+            scope.cancel()

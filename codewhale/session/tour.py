@@ -22,7 +22,7 @@ from codewhale.core.text import to_json
 from codewhale.protocol.client import Client
 from codewhale.providers.model import Model, OnDelta, Request
 from codewhale.safety.rules import rule_for_words
-from codewhale.session.local_client import LocalClient
+from codewhale.session.opening import open_client
 from codewhale.session.options import Options
 from codewhale.session.session import Session
 
@@ -150,10 +150,7 @@ class ScriptedModel(Model):
 @asynccontextmanager
 async def open_tour() -> AsyncIterator[Client]:
     with _tour_options() as options:
-        async with Session.open(options) as session:
-            client = LocalClient(session)
-            _guide(session)
-            await session.begin()
+        async with open_client(options, before_begin=_guide) as client:
             yield client
 
 

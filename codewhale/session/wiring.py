@@ -13,7 +13,6 @@ from codewhale.agents.command_hooks import HookRunner
 from codewhale.agents.team import Team
 from codewhale.config.extensions import Extensions, load_extensions
 from codewhale.config.loading import Config, load_config
-from codewhale.core.errors import UsageError
 from codewhale.core.events import ApprovalsChanged
 from codewhale.core.records import MODES
 from codewhale.providers.registry import Providers
@@ -22,15 +21,17 @@ from codewhale.safety.permissions import Permissions
 from codewhale.safety.rights import Policy
 from codewhale.safety.sandbox.sandbox import Sandbox
 from codewhale.session import moving
-from codewhale.session.options import LATEST, NoModelError, Options
+from codewhale.session.options import LATEST, NoModelError, Options, OwnedError
 from codewhale.session.saved import load_tree, new_root
 from codewhale.store import journal
+from codewhale.store.address import Listener
 from codewhale.store.journal import Journal
 from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import SessionFolder, find_session, newly_opened_session
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp import McpServers, Server
 from codewhale.workspace.contents import Contents
+from codewhale.workspace.processes import ReaperFiles
 from codewhale.workspace.worktree_work import WorktreeWork
 
 MCP_PATIENCE = 8  # seconds, where somebody is watching
@@ -40,13 +41,15 @@ class Wired(NamedTuple):
     team: Team
     ownership: Ownership
     other_owner: str | None
+    listener: Listener | None
+    problems: list[str]
 
 
 async def wire(options: Options, stack: ExitStack) -> Wired:
     """All that has to be closed goes on the `stack`."""
     is_new = options.resume is None
     if not is_new:
-        folder = _find_folder(options)
+        folder = find_folder(options)
         store = stack.enter_context(closing(folder.open()))
         options = replace(options, workspace=moving.workspace_of(folder, store, options.workspace))
     config = options.config or load_config(options.workspace)
@@ -71,10 +74,13 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
     ownership = stack.enter_context(closing(Ownership(folder.path)))
     other_owner = _own_or_name_owner(ownership)
     if other_owner and not options.joins_if_owned:
-        raise UsageError(
-            f"The session {folder.id} is open in process {other_owner}. `codewhale followup` reaches it from here."
-        )
+        raise OwnedError(folder.id, other_owner)
+    listener, problems = None, []
     if not other_owner:
+        try:  # A client that comes while we get ready waits in the socket's queue.
+            listener = stack.enter_context(closing(Listener(folder.id)))
+        except OSError as error:
+            problems.append(f"No other terminal can attach to this session, since it has no socket: {error}.")
         store.migrate()
         await moving.follow_repository(folder, store, options.workspace, providers.keys.environment())
 
@@ -86,14 +92,14 @@ async def wire(options: Options, stack: ExitStack) -> Wired:
         root, chosen = team.tree.root, {"model": options.model, "effort": options.effort}
         root.spec = root.spec.model_copy(update={key: value for key, value in chosen.items() if value})
         await store.commit(journal.save_spec(root), journal.set_meta("mode", team.policy.mode))
-    return Wired(team, ownership, other_owner)
+    return Wired(team, ownership, other_owner, listener, problems)
 
 
 def skill_folders(extensions: Extensions) -> list[Path]:
     return [skill.path.parent.resolve() for skill in extensions.skills.values()]
 
 
-def _find_folder(options: Options) -> SessionFolder:
+def find_folder(options: Options) -> SessionFolder:
     may_be_unused = options.prefers_newly_opened and options.resume == LATEST
     if may_be_unused and (folder := newly_opened_session(options.workspace)):
         return folder
@@ -119,7 +125,7 @@ def _make_team(
     tree, extensions = load_tree(store, settings.model or ""), load_extensions(config.root, config.folder)
     announcer, tools = (
         Announcer(tree.root.id),
-        SessionTools(providers.keys, folder.output, folder.commands_ended),
+        SessionTools(providers.keys, folder.output, ReaperFiles(folder.id, folder.commands_ended)),
     )
     saved_mode = store.meta("mode")
     policy = Policy(

@@ -23,7 +23,7 @@ class Ownership:
         return self.file.stat().st_mtime
 
     def acquire(self) -> bool:
-        with self._gate():
+        with self.keeping_others_out():
             descriptor = os.open(self.file, os.O_RDWR | os.O_CREAT, 0o600)
             if not _try_lock(descriptor):
                 os.close(descriptor)
@@ -35,13 +35,13 @@ class Ownership:
 
     def owner(self) -> str | None:
         """The id of the process that owns the session now, if any does."""
-        with self._gate(), self.file.open() as file:
+        with self.keeping_others_out(), self.file.open() as file:
             return None if _try_lock(file.fileno()) else file.read().strip()
 
     def release(self, unless: Callable[[], object]) -> bool:
         """Let go. Whoever makes `unless` true after it was checked finds the session free."""
         if self.held:
-            with self._gate():
+            with self.keeping_others_out():
                 if unless():
                     return False
                 self.close()
@@ -53,8 +53,8 @@ class Ownership:
             self._descriptor = None
 
     @contextmanager
-    def _gate(self) -> Iterator[None]:
-        """Probing takes the lock for an instant. Behind the gate nobody can mistake that for owning it."""
+    def keeping_others_out(self) -> Iterator[None]:
+        """Probing takes the lock for an instant. In this block nobody can take it, or mistake that for owning it."""
         gate = os.open(self._folder, os.O_RDONLY)
         try:
             fcntl.flock(gate, fcntl.LOCK_EX)

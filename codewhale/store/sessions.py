@@ -11,6 +11,7 @@ from pathlib import Path
 
 from codewhale.config.paths import data_folder, private_folder, project_data, remove_tree, repository_mark
 from codewhale.core.errors import StoreError, UsageError
+from codewhale.store.address import remove_addresses
 from codewhale.store.database import DamagedError, connect, damage_flag, failure, open_database
 from codewhale.store.journal import LOSS_KEY, Journal, set_meta
 from codewhale.store.ownership import Ownership
@@ -124,6 +125,7 @@ class SessionFolder:
 
     def delete(self) -> None:
         remove_tree(self.path)
+        remove_addresses(self.id)
         for notes in _notes_folder().glob("*"):
             (notes / self.id).unlink(missing_ok=True)
 
@@ -241,13 +243,15 @@ def newly_opened_session(folder: Path) -> SessionFolder | None:
 
 
 def _with_prefix(prefix: str) -> list[SessionFolder]:
-    """Of any folder."""
+    """Of any folder. One in which nothing was said yet counts only while it is open."""
     if "/" in prefix:
         return []
-    return [
-        SessionFolder(stamp.parent)
-        for stamp in data_folder().glob(f"projects/*/sessions/{glob.escape(prefix)}*/used")
-    ]
+    found = []
+    for session in map(SessionFolder, data_folder().glob(f"projects/*/sessions/{glob.escape(prefix)}*")):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if session.used or Ownership(session.path).owner():
+                found.append(session)
+    return found
 
 
 def _noted_workspaces(session_ids: set[str]) -> dict[str, Path]:

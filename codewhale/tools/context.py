@@ -30,16 +30,18 @@ from codewhale.workspace.file_keeper import FileKeeper
 from codewhale.workspace.file_states import Version
 from codewhale.workspace.launching import start_command
 from codewhale.workspace.locks import FileLocks
-from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper
+from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper, ReaperFiles
 from codewhale.workspace.snapshots import Snapshots
 
 A = TypeVar("A")
 
 
 class SessionTools:
-    def __init__(self, keys: Keys, output: Path | None = None, commands_ended: Path | None = None) -> None:
+    def __init__(
+        self, keys: Keys, output: Path | None = None, reaper_files: ReaperFiles | None = None
+    ) -> None:
         self.keys, self._output = keys, output
-        self.reaper = Reaper(commands_ended)
+        self.reaper = Reaper(reaper_files)
         self.locks = FileLocks()
 
     @cached_property

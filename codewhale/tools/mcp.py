@@ -113,7 +113,7 @@ class Server:
                 words = [expand_variables(word) for word in (settings.command or "", *settings.args)]
                 argv = enrolled(words, self._log)
                 own = {name: expand_variables(value) for name, value in settings.env.items()}
-                environment = self._session_tools.keys.environment() | own
+                environment = self._session_tools.keys.environment() | own | self._session_tools.reaper.mark
                 program = StdioServerParameters(
                     command=argv[0], args=argv[1:], env=environment, cwd=self._folder
                 )

@@ -149,6 +149,7 @@ def _candidates(files: Iterator[str], pattern: str, checkout: Path) -> Iterator[
                 [program, *options, "-e", _ODD_BYTE, "-e", pattern, "--", *batch],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
+                start_new_session=True,
                 timeout=SEARCH_SECONDS,
             )
             if done.returncode in (0, 1):

@@ -11,20 +11,22 @@ from textual.screen import Screen
 
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.events import ToolOutput
+from codewhale.core.records import CRASH
 from codewhale.core.text import nearest, one_line
 from codewhale.protocol import requests
-from codewhale.protocol.client import Client
+from codewhale.protocol.client import Client, OwnerGoneError
 from codewhale.protocol.describe import describe_cut_off
-from codewhale.protocol.events import AgentEvent, ClientEvent
+from codewhale.protocol.events import AgentEvent, AgentUpdated, ClientEvent
 from codewhale.protocol.view import SessionView
 from codewhale.session.warm_up import warm_up
 from codewhale.tui.approval import KEY_OF_OFFER, detail_of
 from codewhale.tui.chat import Block, Chat
 from codewhale.tui.drawing import Painter
 from codewhale.tui.editor import edit_in_editor
+from codewhale.tui.leaving import Departure, Exits, Hosting
 from codewhale.tui.lines import LineRunner
 from codewhale.tui.screen import MainScreen
-from codewhale.tui.screen_commands import NextSession, ScreenCommands
+from codewhale.tui.screen_commands import ScreenCommands
 from codewhale.tui.themes import ThemedApp
 from codewhale.tui.transcript_view import TranscriptView
 
@@ -33,15 +35,19 @@ QUIT_SECONDS = 3  # between the two presses of Ctrl+C
 _NEXT_MODE = {"plan": "ask", "ask": "edit"}  # `full` is left out, since agents would act on it in passing.
 
 
-class WhaleApp(ThemedApp[NextSession]):
+class WhaleApp(ThemedApp[Departure]):
     @classmethod
-    async def create(cls, client: Client, draft: str = "", prompt: str | None = None) -> Self:
+    async def create(
+        cls, client: Client, draft: str = "", prompt: str | None = None, hosting: Hosting = "owned"
+    ) -> Self:
         """`draft` waits in the composer, and `prompt` is sent at once."""
         events = client.events()
-        view = SessionView(await anext(events))
+        if not (first := await anext(events, None)):
+            raise OwnerGoneError("The session was closed just now.", was_begun=False)
+        view = SessionView(first)
         root_chat = Chat(client, view, view.tree.root.lineage)
         await root_chat.load()
-        return cls(client, events, view, root_chat, draft, (prompt or "").strip())
+        return cls(client, events, view, root_chat, draft, (prompt or "").strip(), hosting)
 
     def __init__(
         self,
@@ -51,6 +57,7 @@ class WhaleApp(ThemedApp[NextSession]):
         root_chat: Chat,
         draft: str,
         prompt: str,
+        hosting: Hosting,
     ) -> None:
         super().__init__()
         self.view, self._client, self._events = view, client, events
@@ -61,7 +68,8 @@ class WhaleApp(ThemedApp[NextSession]):
         self.use_theme(theme if theme in self.palettes else "dark")
         painter = Painter(self.palettes[self.theme_name])
         self.main = MainScreen(client, view, root_chat, painter, list(self.palettes), self.submit)
-        self._commands = ScreenCommands(self, self.main, view)
+        self._hosting, self._exits = hosting, Exits(self, view, hosting)
+        self._commands = ScreenCommands(self, self.main, view, self._exits)
         self._lines = LineRunner(self, self.main, client, self._commands.by_name, self._commands.reopen)
 
     def get_default_screen(self) -> Screen[Any]:
@@ -71,9 +79,9 @@ class WhaleApp(ThemedApp[NextSession]):
         main = self.main
         if self._draft:
             main.composer.set_text(self._draft)
-        elif cut_off := self.view.tree.cut_off():
+        if cut_off := self.view.tree.cut_off():
             main.show_note(Block("info", describe_cut_off(cut_off)))
-        elif not main.chat.blocks and not self._prompt:
+        elif not main.chat.blocks and not self._prompt and not self._draft:
             welcome = (
                 f"codewhale, in {self.view.facts.folder}\nAsk for a change. /help lists commands and keys."
             )
@@ -99,7 +107,9 @@ class WhaleApp(ThemedApp[NextSession]):
 
     def action_escape(self) -> None:
         record = self.main.chat.record
-        if not self._lines.stop_newest_command() and not self.main.composer.close_popup() and record.live:
+        if call_id := self._lines.newest_command():
+            self._do(partial(self._client.request, requests.StopCommand(call_id)))
+        elif not self.main.composer.close_popup() and record.live:
             self._do(partial(self._client.request, requests.RunLine("/interrupt", record.id)))
 
     def action_copy_or_quit(self) -> None:
@@ -111,10 +121,13 @@ class WhaleApp(ThemedApp[NextSession]):
         elif composer.text:
             composer.set_text("")
         elif time.monotonic() < self._quit_by:
-            self.exit()
+            self._do(self._exits.leave)
         else:
             self._quit_by = time.monotonic() + QUIT_SECONDS
-            self.notify("Press Ctrl+C again to quit. What is live is saved.", timeout=QUIT_SECONDS)
+            self.notify("Press Ctrl+C again to quit.", timeout=QUIT_SECONDS)
+
+    async def action_quit(self) -> None:
+        self._do(self._exits.leave)
 
     def action_cycle_mode(self) -> None:
         mode = _NEXT_MODE.get(self.view.facts.mode, "plan")
@@ -170,6 +183,18 @@ class WhaleApp(ThemedApp[NextSession]):
             if isinstance(event, AgentEvent) and isinstance(event.event, ToolOutput):
                 self._lines.note_output(event.event)
             self.main.note(event)
+        if self._hosting == "attached":
+            self._note_that_owner_is_gone()
+        else:  # It was stopped from outside.
+            self.exit(Departure("stop"))
+
+    def _note_that_owner_is_gone(self) -> None:
+        """What was live has stopped with it. Any request now fails with the reason, and offers to take over."""
+        for record in self.view.live:
+            record.end(CRASH)
+            self.main.note(AgentUpdated(record, self.view.usage, None))
+        self.view.approvals = []
+        self._do(partial(self._client.request, requests.ListQueued("root")))
 
     async def _allow(self, approval_id: str, how: str) -> None:
         await self._lines.show(await self._client.request(requests.Allow(approval_id, how)))
@@ -184,6 +209,8 @@ class WhaleApp(ThemedApp[NextSession]):
                 self.main.show_note(Block("error", str(error)))
                 if draft and not self.main.composer.text:
                     self.main.composer.set_text(draft)
+                if isinstance(error, OwnerGoneError):
+                    await self._commands.offer_to_take_over(str(error))
             self.main.update_soon()
 
         self.run_worker(run)  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 import heapq
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,7 +14,7 @@ from codewhale.core.history import Rewound, Row
 from codewhale.core.messages import ToolCall, ToolResult
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.activity import Activity, duration
-from codewhale.protocol.client import Client
+from codewhale.protocol.client import Client, OwnerGoneError
 from codewhale.protocol.requests import ListQueued
 from codewhale.protocol.transcript import Item, ItemKind, Transcript, status_item
 from codewhale.protocol.view import SessionView
@@ -102,7 +103,8 @@ class Chat:
                 new_blocks = await anyio.to_thread.run_sync(self._fold, rows, agent_id)
             else:
                 new_blocks = self._fold(rows, agent_id)
-            self._queued = await self._client.request(ListQueued(agent_id))
+            with suppress(OwnerGoneError):  # The history can still be read.
+                self._queued = await self._client.request(ListQueued(agent_id))
         self.blocks[self._settled :] = heapq.merge(new_blocks, self._notes, key=lambda block: block.at_ms)
         self._settled, self._notes = len(self.blocks), []
 

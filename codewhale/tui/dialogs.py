@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import anyio
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
@@ -98,6 +99,30 @@ class Picker(Dialog[str]):
             self._list.highlighted = list(shown).index(self._current)
         else:
             self._list.highlighted = 0
+
+
+class Menu(Dialog[str]):
+    """A few choices, each with its key. Enter takes the highlighted one."""
+
+    BINDINGS = [Binding("ctrl+c", "ctrl_c", priority=True)]
+
+    def __init__(self, title: str, choices: Mapping[str, str], on_ctrl_c: str | None = None) -> None:
+        super().__init__(title)
+        self._choices, self._on_ctrl_c = choices, on_ctrl_c
+
+    def compose(self) -> ComposeResult:
+        options = [Option(Content(f" {key}    {label}"), id=key) for key, label in self._choices.items()]
+        yield Vertical(self.heading, OptionList(*options, Option(" Esc  Stay here"), compact=True))
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key.lower() in self._choices and self.is_current:
+            self.dismiss(event.key.lower())
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(event.option.id)
+
+    def action_ctrl_c(self) -> None:
+        self.dismiss(self._on_ctrl_c)
 
 
 class Question(Dialog[str]):

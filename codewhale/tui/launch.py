@@ -1,97 +1,235 @@
-"""Sessions around the app, so that agents are saved however the screen ends."""
+"""Sessions around the app, so that agents are saved however the screen ends, or go on without it."""
 
+import asyncio
+import signal
 import sys
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 from textual.app import App
 
+from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import count
+from codewhale.protocol import requests
+from codewhale.protocol.client import OwnerGoneError
 from codewhale.protocol.view import SessionView
 from codewhale.session import saved
-from codewhale.session.local_client import open_client
-from codewhale.session.options import NoModelError, Options
+from codewhale.session.opening import join_owner_of, open_client
+from codewhale.session.options import NoModelError, Options, OwnedError
 from codewhale.session.signals import Signals
 from codewhale.tui.app import WhaleApp
+from codewhale.tui.driver import forget_terminal
+from codewhale.tui.leaving import Departure
 
 T = TypeVar("T")
 
-
-def launch(options: Options, prompt: str | None = None, tour_first: bool = False) -> int:
-    async def run() -> int:
-        with Signals() as signals:
-            if tour_first and not await _run_tour(signals):
-                return signals.exit_code
-            return await _run_sessions(options, prompt, signals) or signals.exit_code
-
-    return anyio.run(run)
+STOPPED_BY_USER = "its screen was closed"
 
 
-async def _run_sessions(options: Options, prompt: str | None, signals: Signals) -> int:
-    """Run one session after another, for as long as the user leaves for another."""
-    while True:
-        try:
-            app = await _run_session(options, prompt, signals)
-        except NoModelError:
-            if not await _set_up(options, signals):
-                return 0
-            continue
-        if not app.return_value or signals.exit_code:
-            _say_goodbye(app.view)
-            return signals.exit_code or app.return_code or 0
-        prompt = None
-        if app.return_value.id:  # A saved session has its own model and mode.
-            options = replace(options, resume=app.return_value.id, model=None, mode=None)
-        else:
-            options = replace(options, resume=None, model=app.view.tree.root.spec.model)
+@dataclass(frozen=True)
+class Visit:
+    """How one session's screen has ended."""
+
+    view: SessionView
+    departure: Departure
+    goes_on: bool
+    exit_code: int = 0
 
 
-async def _run_session(options: Options, prompt: str | None, signals: Signals) -> WhaleApp:
-    app: WhaleApp | None = None
+class Launcher:
+    def __init__(self, leave_terminal: Callable[[int], None]) -> None:
+        self._leave_terminal = leave_terminal
+        self._kept: list[asyncio.Task[Visit]] = []  # the sessions that this process runs without a screen
 
-    def why_closed() -> str | None:
-        return signals.describe() or ("the screen crashed" if app and app.return_code else None)
+    def open(self, options: Options, prompt: str | None) -> int:
+        return anyio.run(self._run, lambda: self._visit_sessions(options, prompt))
 
-    async with open_client(options, why_closed=why_closed) as client:
-        app = await WhaleApp.create(client, prompt=prompt)
-        await _run_app(app, signals)
-    return app
+    def tour(self, options: Options) -> int:
+        async def tour_first() -> int:
+            return await self._visit_sessions(options) if await self._run_tour() else 0
+
+        return anyio.run(self._run, tour_first)
+
+    def attach(self, options: Options) -> int:
+        async def choose_first() -> int:
+            session_id = options.resume or await self._choose_session(options.workspace)
+            return await self._visit_sessions(replace(options, resume=session_id)) if session_id else 0
+
+        return anyio.run(self._run, choose_first)
+
+    async def _run(self, show_screens: Callable[[], Awaitable[int]]) -> int:
+        with Signals() as self._signals:
+            self._signals.survives_hangup = lambda: (
+                True
+            )  # It closes the screen. Each session decides for itself.
+            exit_code = 1
+            try:
+                exit_code = await show_screens()
+            except (CodewhaleError, OSError) as error:
+                if not self._kept:
+                    raise
+                _say(f"codewhale: {error}")  # It must not cost the sessions that were left running.
+            finally:
+                exit_code = self._signals.exit_code or exit_code
+                if self._signals.hung_up.is_set():
+                    exit_code = 128 + signal.SIGHUP
+                if not self._signals.received and not all(task.done() for task in self._kept):
+                    forget_terminal()
+                    self._leave_terminal(exit_code)
+                await asyncio.gather(*self._kept, return_exceptions=True)
+        return exit_code
+
+    async def _visit_sessions(self, options: Options, prompt: str | None = None) -> int:
+        """Show one session after another, for as long as the user leaves for another."""
+        draft = ""
+        while True:
+            try:
+                visit = await self._attach(options, prompt, draft) or await self._own(options, prompt, draft)
+            except OwnedError:  # Another process has taken it at this very moment.
+                continue
+            except NoModelError:
+                if not await self._set_up(options):
+                    return 0
+                continue
+            if not (next_session := visit.departure.next_session) or self._has_to_close:
+                _say_goodbye(visit)
+                return visit.exit_code
+            prompt, draft = None, next_session.draft
+            if next_session.id:  # A saved session has its own model and mode.
+                options = replace(options, resume=next_session.id, model=None, mode=None, effort=None)
+            else:
+                options = replace(options, resume=None, model=visit.view.tree.root.spec.model)
+
+    async def _attach(self, options: Options, prompt: str | None, draft: str) -> Visit | None:
+        """None if no process has the session open."""
+        if not (client := await join_owner_of(options, live_text=True)):
+            return None
+        with closing(client):
+            try:
+                for name, value in (
+                    ("mode", options.mode),
+                    ("model", options.model),
+                    ("effort", options.effort),
+                ):
+                    if value:
+                        await client.request(requests.RunLine(f"/{name} {value}"))
+                app = await WhaleApp.create(client, draft, prompt, "attached")
+            except OwnerGoneError:
+                return None
+            departure = await self._run_app(app)
+            if departure and departure.parting != "stop":
+                with suppress(OwnerGoneError), anyio.move_on_after(2):  # The owner may be frozen.
+                    await client.request(requests.Leave(detaches=departure.parting == "detach"))
+            goes_on = not client.is_gone and not (departure and departure.parting == "stop")
+            if not goes_on and not client.is_gone:
+                from codewhale.session.stopping import stop_session
+
+                await stop_session(client.folder.path, STOPPED_BY_USER)
+        return Visit(app.view, departure or Departure("leave"), goes_on, app.return_code or 0)
+
+    async def _own(self, options: Options, prompt: str | None, draft: str) -> Visit:
+        """The session has a task of its own, so that it can outlast its screen."""
+        left_running: asyncio.Future[Visit] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._host(options, prompt, draft, left_running))
+        await asyncio.wait([task, left_running], return_when=asyncio.FIRST_COMPLETED)
+        if not left_running.done():
+            return task.result()
+        self._kept.append(task)
+        return left_running.result()
+
+    async def _host(
+        self, options: Options, prompt: str | None, draft: str, left_running: "asyncio.Future[Visit]"
+    ) -> Visit:
+        signals, reason = self._signals, None
+        async with open_client(options, why_closed=lambda: signals.describe() or reason) as client:
+            visit = await self._visit_owned(await WhaleApp.create(client, draft, prompt))
+            if visit.goes_on:
+                await client.request(requests.Leave(detaches=visit.departure.parting == "detach"))
+                client.close()
+                left_running.set_result(visit)
+                with signals.until_one_arrives():
+                    await client.request(requests.LetGo(waits_for_clients=True))
+            elif signals.hung_up.is_set():
+                reason = "its process got SIGHUP"
+            elif visit.exit_code:
+                reason = "the screen crashed"
+        return visit
+
+    async def _visit_owned(self, app: WhaleApp) -> Visit:
+        departure = await self._run_app(app)
+        facts = app.view.facts
+        if self._signals.received:
+            departure = Departure("stop")
+        elif not departure:  # The terminal was closed, or the screen crashed.
+            departure = Departure("detach" if facts.outlives_terminal else "stop")
+        goes_on = departure.parting == "detach" or (departure.parting == "leave" and facts.screens > 1)
+        return Visit(app.view, departure, goes_on, app.return_code or 0)
+
+    async def _choose_session(self, folder: Path) -> str | None:
+        from codewhale.session.listing import open_or_cut_off
+        from codewhale.tui.session_picker import SessionPickerApp, session_labels
+
+        running = [
+            status for status in open_or_cut_off() if status["pid"] and status["folder"] == str(folder)
+        ]
+        if len(running) == 1:
+            return running[0]["id"]
+        if not (labels := session_labels(folder)):
+            raise UsageError("No session is running, and this folder has none saved. `codewhale` starts one.")
+        return await self._run_app(SessionPickerApp(labels))
+
+    async def _set_up(self, options: Options) -> bool:
+        """Whether the user wants a session afterwards."""
+        from codewhale.tui.setup import SetupApp
+
+        choice = await self._run_app(SetupApp(options.workspace))
+        return await self._run_tour() if choice == "tour" else choice == "ready"
+
+    async def _run_tour(self) -> bool:
+        """Whether the user has left it for a real session."""
+        from codewhale.session.tour import OPENING_PROMPT, open_tour
+
+        async with open_tour() as client:
+            departure = await self._run_app(await WhaleApp.create(client, OPENING_PROMPT, hosting="tour"))
+        return bool(departure and departure.next_session) and not self._has_to_close
+
+    @property
+    def _has_to_close(self) -> bool:
+        return self._signals.arrived.is_set() or self._signals.hung_up.is_set()
+
+    async def _run_app(self, app: App[T]) -> T | None:
+        async def exit_on(event: anyio.Event) -> None:
+            await event.wait()
+            app.exit()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(exit_on, self._signals.arrived)
+            group.start_soon(exit_on, self._signals.hung_up)
+            result = await app.run_async()
+            group.cancel_scope.cancel()
+        return result
 
 
-async def _set_up(options: Options, signals: Signals) -> bool:
-    """Whether the user wants a session afterwards."""
-    from codewhale.tui.setup import SetupApp
-
-    choice = await _run_app(SetupApp(options.workspace), signals)
-    return await _run_tour(signals) if choice == "tour" else choice == "ready"
-
-
-async def _run_tour(signals: Signals) -> bool:
-    """Whether the user has left it for a real session."""
-    from codewhale.session.tour import OPENING_PROMPT, open_tour
-
-    async with open_tour() as client:
-        next_session = await _run_app(await WhaleApp.create(client, draft=OPENING_PROMPT), signals)
-    return bool(next_session) and not signals.exit_code
-
-
-async def _run_app(app: App[T], signals: Signals) -> T | None:
-    async def exit_on_signal() -> None:
-        await signals.arrived.wait()
-        app.exit()
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(exit_on_signal)
-        result = await app.run_async()
-        group.cancel_scope.cancel()
-    return result
-
-
-def _say_goodbye(view: SessionView) -> None:
-    """The view is as the screen last showed it, and what was live then has been stopped since."""
-    if not sys.stdout.isatty() or not saved.is_saved(view.facts.folder, view.facts.id):
+def _say_goodbye(visit: Visit) -> None:
+    """The view is as the screen last showed it. Unless the session goes on, what was live has been stopped since."""
+    view, session_id = visit.view, visit.view.facts.id
+    if not saved.is_saved(view.facts.folder, session_id):
         return
-    if stopped := len(view.live) + len(view.tree.cut_off()):
-        print(f"{count(stopped, 'agent')} stopped, with nothing lost. ", end="")
-    print(f"To come back: codewhale --resume {view.facts.id}")
+    if visit.goes_on and view.live:
+        _say(f"{count(len(view.live), 'agent')} left running. To come back: codewhale attach {session_id}")
+    elif stopped := len(view.live) + len(view.tree.cut_off()):
+        _say(
+            f"{count(stopped, 'agent')} stopped, with nothing lost. To come back: codewhale --resume {session_id}"
+        )
+    else:
+        _say(f"To come back: codewhale --resume {session_id}")
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # The terminal may be gone.
+        if sys.stdout.isatty():
+            print(text, flush=True)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-import anyio
 from textual.app import App
 
 from codewhale.core.events import ToolOutput
@@ -30,7 +29,7 @@ class LineRunner:
     ) -> None:
         self._app, self._main, self._client = app, main, client
         self._screen_commands, self._reopen = screen_commands, reopen
-        self._running: dict[str, tuple[Block, anyio.CancelScope]] = {}  # the user's `!` commands, by call id
+        self._running: dict[str, Block] = {}  # the user's `!` commands, by call id
 
     async def run(self, request: requests.RunLine) -> None:
         line = read_line(request.text)
@@ -67,15 +66,12 @@ class LineRunner:
 
     def note_output(self, output: ToolOutput) -> None:
         if output.call_id in self._running:
-            self._running[output.call_id][0].text = output.text
+            self._running[output.call_id].text = output.text
             self._main.update_soon()
 
-    def stop_newest_command(self) -> bool:
-        """Stop the newest of the user's `!` commands, and return whether there was one."""
-        for _, scope in reversed(self._running.values()):
-            scope.cancel()
-            return True
-        return False
+    def newest_command(self) -> str | None:
+        """The call id of the newest of the user's `!` commands that still runs."""
+        return next(reversed(self._running), None)
 
     async def _choose(self, choices: replies.Choices) -> None:
         from codewhale.tui.dialogs import Picker
@@ -93,12 +89,11 @@ class LineRunner:
     async def _run_command(self, line: str, agent_id: str) -> None:
         call = ToolCall(id=f"user-{os.urandom(4).hex()}", name="shell", arguments=to_json({"command": line}))
         block = self._main.show_note(Block("tool", call=call, state="running; Esc stops it"))
-        with anyio.CancelScope() as scope:
-            self._running[call.id] = (block, scope)
-            try:
-                ran = await self._client.request(requests.RunCommand(line, agent_id, call.id))
-                block.result = ToolResult(call_id=call.id, content=ran.text, is_error=ran.failed)
-                block.expanded = True
-            finally:
-                del self._running[call.id]
-                block.state = "" if block.result else "stopped"
+        self._running[call.id] = block
+        try:
+            ran = await self._client.request(requests.RunCommand(line, agent_id, call.id))
+            block.result = ToolResult(call_id=call.id, content=ran.text, is_error=ran.failed)
+            block.expanded = True
+        finally:
+            del self._running[call.id]
+            block.state = "" if block.result else "stopped"

@@ -1,15 +1,13 @@
 """The slash commands that the screen does by itself, because they are about it and not about the session."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import anyio
 
 from codewhale.config.files import set_toml
 from codewhale.config.paths import config_file
 from codewhale.core.errors import UsageError
-from codewhale.core.text import count, one_line
+from codewhale.core.text import count
 from codewhale.protocol.slash_commands import help_rows
 from codewhale.protocol.view import SessionView
 from codewhale.session import saved
@@ -17,23 +15,18 @@ from codewhale.tui import clipboard
 from codewhale.tui.chat import Block
 from codewhale.tui.drawing import Painter
 from codewhale.tui.keys import KEYS
+from codewhale.tui.leaving import Departure, Exits, NextSession
 from codewhale.tui.lines import ScreenCommand
 from codewhale.tui.screen import MainScreen
 from codewhale.tui.themes import ThemedApp
 
 
-@dataclass(frozen=True)
-class NextSession:
-    """What the app exits with when the user leaves for another session."""
-
-    id: str | None  # None is a new one.
-
-
 class ScreenCommands:
-    def __init__(self, app: ThemedApp[NextSession], main: MainScreen, view: SessionView) -> None:
-        self._app, self._main, self._view = app, main, view
+    def __init__(self, app: ThemedApp[Departure], main: MainScreen, view: SessionView, exits: Exits) -> None:
+        self._app, self._main, self._view, self._exits = app, main, view, exits
         self.by_name: Mapping[str, ScreenCommand] = {
             "copy": self._copy_answer,
+            "detach": self._detach,
             "help": self._help,
             "new": self._new,
             "quit": self._quit,
@@ -51,8 +44,18 @@ class ScreenCommands:
         self._main.show_note(Block("info", said))
 
     async def reopen(self) -> None:
+        await self._exits.reopen(self._same_session())
+
+    async def offer_to_take_over(self, why: str) -> None:
+        await self._exits.offer_to_take_over(why, self._same_session())
+
+    def _same_session(self) -> NextSession:
         facts = self._view.facts
-        await self._leave_for(facts.id if saved.is_saved(facts.folder, facts.id) else None)
+        is_saved = saved.is_saved(facts.folder, facts.id)
+        return NextSession(facts.id if is_saved else None, self._main.composer.whole_text)
+
+    async def _detach(self, given: str) -> None:
+        self._exits.detach()
 
     async def _copy_answer(self, given: str) -> None:
         if not (answer := self._main.chat.record.result):
@@ -68,34 +71,24 @@ class ScreenCommands:
         await Viewer("Commands and keys", table, self._main.transcript.painter).ask(self._app)
 
     async def _new(self, given: str) -> None:
-        await self._leave_for(None)
+        await self._exits.leave(NextSession(None))
 
     async def _quit(self, given: str) -> None:
-        self._app.exit()
+        await self._exits.leave()
 
     async def _sessions(self, given: str) -> None:
         facts = self._view.facts
         if not (wanted := given or await self._pick_session()):
             return
-        session_id, owner = saved.id_and_owner(facts.folder, wanted)
-        if session_id == facts.id:
-            return
-        if owner:
-            raise UsageError(f"That session is open in process {owner}.")
-        await self._leave_for(session_id)
+        if (session_id := saved.whole_id(facts.folder, wanted)) != facts.id:
+            await self._exits.leave(NextSession(session_id))
 
     async def _pick_session(self) -> str | None:
         from codewhale.tui.dialogs import Picker
+        from codewhale.tui.session_picker import session_labels
 
-        labels = {}
-        for summary in await anyio.to_thread.run_sync(saved.summaries, self._view.facts.folder):
-            when = time.strftime("%b %d %H:%M", time.localtime(summary.used_at))
-            labels[summary.id] = f"{when}  {summary.id[:6]}  {one_line(summary.title, 60)}"
-            if summary.id == self._view.facts.id:
-                labels[summary.id] += "  (this one)"
-            elif summary.owner:
-                labels[summary.id] += "  (open elsewhere)"
-        if not labels:
+        facts = self._view.facts
+        if not (labels := await anyio.to_thread.run_sync(session_labels, facts.folder, facts.id)):
             self._main.show_note(Block("info", "There is no saved session in this folder yet."))
             return None
         return await Picker("Sessions", labels).ask(self._app)
@@ -112,15 +105,3 @@ class ScreenCommands:
     def _show_theme(self, name: str) -> None:
         self._app.use_theme(name)
         self._main.paint_with(Painter(self._app.palettes[name]))
-
-    async def _leave_for(self, session_id: str | None) -> None:
-        from codewhale.tui.dialogs import Viewer
-
-        if live := len(self._view.live):
-            warning = f"This interrupts {count(live, 'live agent')}. /followup --all resumes them when you are back."
-            viewer = Viewer(
-                "Leave this session?", Block("plain", warning), self._main.transcript.painter, "leave"
-            )
-            if not await viewer.ask(self._app):
-                return
-        self._app.exit(NextSession(session_id))

@@ -16,6 +16,7 @@ from codewhale.config.settings import Section
 from codewhale.core.errors import UsageError
 from codewhale.core.log import log
 from codewhale.core.text import printable
+from codewhale.tui.driver import PatientDriver
 
 T = TypeVar("T")
 
@@ -65,7 +66,7 @@ class ThemedApp(App[T]):
     TITLE = "codewhale"
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(driver_class=PatientDriver)
         self.palettes, self.theme_problems = load_themes()
 
     def use_theme(self, name: str) -> None:

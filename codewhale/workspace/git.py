@@ -90,6 +90,7 @@ class Checkout:
                 env=self._environment | _IDENTITY | {"GIT_OPTIONAL_LOCKS": "0"} | variables,
                 input=stdin,
                 capture_output=True,
+                start_new_session=True,  # A terminal that is closed must not cut it short.
             )
         except OSError as error:
             raise UsageError(f"Cannot run git in {self.folder}: {error.strerror}.") from error

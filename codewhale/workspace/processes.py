@@ -7,6 +7,7 @@ import subprocess
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -21,28 +22,51 @@ MAX_SPILL_BYTES = 20_000_000
 MAX_RELEASED_BYTES = 7
 FLUSH_SECONDS = 0.25
 GRACE_SECONDS = 1
+SESSION_VARIABLE = "CODEWHALE_SESSION"
 
 # It reads the ids of process groups until the pipe closes, which even kill -9 does, and then ends them.
 # Each line makes it forget the groups that are gone, so that it never signals a reused id.
+# In case it is killed too, it lists the groups in a file, with what tells each leader from a later one of that id.
 # Last it notes the time in the file $1, so that the next owner knows what can still have been a command's doing.
 _REAPER = """
 trap '' INT TERM HUP
-[ -z "$1" ] || rm -f -- "$1"
+umask 077
+list=/dev/null
+[ -z "$1" ] || { rm -f -- "$1"; list=$1.not-yet.$$; }
+read -r boot < /proc/sys/kernel/random/boot_id
 while read -r new; do
+  if [ -n "$new" ]; then
+    stat=
+    read -r stat < "/proc/$new/stat"
+    printf '%s %s %s\\n' "$new" "$boot" "$stat" >> "$list"
+  fi
   live=
   for group in $groups $new; do kill -s 0 -- "-$group" && live="$live $group"; done
   groups=$live
+  [ -n "$groups" ] || true > "$list"
 done
 for group in $groups; do kill -s TERM -- "-$group"; done
 [ -z "$groups" ] || sleep 0.3
 for group in $groups; do kill -s KILL -- "-$group"; done
-[ -z "$1" ] || (umask 077; : > "$1")
+[ -z "$1" ] || { true > "$1"; rm -f -- "$list"; }
 """
 
 
+@dataclass(frozen=True)
+class ReaperFiles:
+    """What a session's reapers leave for its next owner."""
+
+    session_id: str
+    ended: Path
+
+    def lists_of_groups(self) -> list[Path]:
+        return list(self.ended.parent.glob(f"{self.ended.name}.not-yet.*"))
+
+
 class Reaper:
-    def __init__(self, ended_file: Path | None = None) -> None:
-        self._ended_file = ended_file
+    def __init__(self, files: ReaperFiles | None = None) -> None:
+        self.files = files
+        self.mark = {SESSION_VARIABLE: files.session_id} if files else {}  # for each command's environment
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -50,7 +74,7 @@ class Reaper:
         """Give it as stderr to a command that `enrolled` has wrapped."""
         if self._process is None or self._process.poll() is not None:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _REAPER, "sh", str(self._ended_file or "")],
+                ["/bin/sh", "-c", _REAPER, "sh", str(self.files.ended) if self.files else ""],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -142,7 +166,7 @@ def saved_output(file: Path) -> str:
         return ""
 
 
-def _group_is_running(group: int) -> bool:
+def group_is_running(group: int) -> bool:
     """A dead orphan stays in its group until init collects it, which a container's init may never do."""
     if not os.path.exists("/proc/self/stat"):
         return True
@@ -178,7 +202,7 @@ class Command:
                     stdout=their_end,
                     stderr=self._reaper.pipe,
                     cwd=folder,
-                    env=environment,
+                    env={**environment, **self._reaper.mark},
                     start_new_session=True,
                 )
         except BaseException:
@@ -202,7 +226,7 @@ class Command:
     def alive(self) -> bool:
         """Whether any process of its group is alive. The group can outlast the command itself."""
         if not self._gone and not (
-            self._signal(0) and (self.exit_code is None or _group_is_running(self._process.pid))
+            self._signal(0) and (self.exit_code is None or group_is_running(self._process.pid))
         ):
             self._gone = True
             self._reaper.forget_ended()

@@ -1,12 +1,17 @@
 import json
+import signal
 from contextlib import closing
 
+import anyio
+import psutil
 import pytest
 
+from codewhale.session.opening import open_client
+from codewhale.session.options import Options
 from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import find_session
 from tests.support.calls import spawn, write
-from tests.support.home import PATIENCE, eventually, until
+from tests.support.home import PATIENCE, alive, eventually, until
 from tests.support.server import HANG, failure
 
 
@@ -65,14 +70,33 @@ def test_it_runs_what_the_line_starts_and_resumes_nothing_else(home, model):
     assert [agent["status"] for agent in home.agents()] == ["interrupted", "interrupted", "completed"]
 
 
-def test_with_an_owner_a_prompt_is_handed_over_and_a_change_is_refused(home, model):
-    model.plan("root", [spawn("kid")], "waiting")
-    model.plan("kid", HANG)
+def test_with_an_owner_the_owner_does_the_work(home, model):
+    model.plan("root", [spawn("kid"), spawn("other")], "waiting")
+    model.plan("*", HANG)
     owner = home.start("exec", "go")
-    until(lambda: len(model.asked) == 3)
+    until(lambda: len(model.asked) == 4)
     assert f"Process {owner.pid}" in send(home, "from outside") and "kid  worker" in send(home, "/agents")
-    assert f"process {owner.pid}" in home.cli("send", "/undo", code=2).stderr
     until(lambda: "from outside" in model.last().told)
+    assert send(home, "/undo") == "Nothing to undo.\n" and send(home, "!echo $PPID") == f"{owner.pid}\n"
+    assert "no command /nope" in home.cli("send", "/nope", code=2).stderr
+    send(home, "/interrupt kid")
+    result = home.events("followup", "kid", "again")[-1]
+    # The successor exists by the time that the command returns.
+    assert (result["status"], result["agent_id"]) == ("queued", home.agents()[2]["id"])
+    assert "allows more than plan" in home.cli("followup", "kid", "more", "--mode", "plan", code=2).stderr
+
+
+def test_ctrl_c_ends_a_command_that_the_owner_runs_for_it(home, model):
+    model.plan("root", HANG)
+    owner = home.start("exec", "go")
+    until(lambda: model.asked)
+    sender = home.start("send", "!echo $$ > pid.new; mv pid.new pid; sleep 600")
+    until(lambda: home.has("pid"))
+    command = psutil.Process(int(home.text("pid")))
+    sender.send_signal(signal.SIGINT)
+    assert sender.wait(PATIENCE) == 130
+    until(lambda: not alive([command]))
+    assert owner.poll() is None
 
 
 def owned_by_an_idle_process(home):
@@ -114,8 +138,9 @@ def test_it_acts_on_its_own_followup_alone_if_the_owner_leaves_meanwhile(home, m
 async def test_it_goes_to_a_session_that_was_just_opened_and_that_one_is_kept(home, model, has_older):
     if has_older:
         home.cli("exec", "older")
-    async with home.session() as session:
-        result = home.events("send", "from outside")[-1]
+    async with open_client(Options(home.repo)) as client:
+        session = client.subscription.take()[0].facts
+        result = (await anyio.to_thread.run_sync(home.events, "send", "from outside"))[-1]
         assert (result["status"], result["session_id"]) == ("queued", session.id)
         await eventually(lambda: model.asked and "from outside" in model.last().told)
     latest = home.cli("sessions").stdout.splitlines()[0]

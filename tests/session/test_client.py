@@ -16,7 +16,8 @@ from codewhale.protocol.slash_commands import BUILT_IN
 from codewhale.protocol.transcript import Transcript
 from codewhale.protocol.view import SessionView
 from codewhale.session import broadcast
-from codewhale.session.local_client import LocalClient, open_client
+from codewhale.session.local_client import LocalClient
+from codewhale.session.opening import join_owner, open_client
 from codewhale.session.options import LATEST, Options
 from codewhale.session.slash_handlers.table import HANDLERS
 from codewhale.store.journal import SHORT_HISTORY, Journal
@@ -28,20 +29,29 @@ from tests.support.home import KEY, ask, enter, eventually
 from tests.support.server import HANG, Say, failure
 
 
-@asynccontextmanager
-async def following(home, mode="full", **options):
-    """A client, and the view that its events are folded into."""
-    async with open_client(Options(home.repo, mode=mode, interactive=True, **options)) as client:
-        events = client.events()
-        view = SessionView(await anext(events))
+@pytest.fixture(params=["in its process", "over its socket"])
+def following(request):
+    @asynccontextmanager
+    async def follow(home, mode="full", **options):
+        """A client, and the view that its events are folded into."""
+        async with open_client(Options(home.repo, mode=mode, interactive=True, **options)) as client:
+            if request.param == "over its socket":
+                session_id = client.subscription.take()[0].facts.id
+                client.close()
+                client = await join_owner(find_session(home.repo, session_id), live_text=True)
+            events = client.events()
+            view = SessionView(await anext(events))
 
-        async def fold():
-            async for event in events:
-                view.apply(event)
+            async def fold():
+                async for event in events:
+                    view.apply(event)
 
-        folding = asyncio.create_task(fold())
-        yield client, view
-    await folding
+            folding = asyncio.create_task(fold())
+            yield client, view
+        await folding
+        client.close()
+
+    return follow
 
 
 async def run(client, line):
@@ -54,7 +64,7 @@ def test_every_command_has_a_handler_or_needs_the_screen():
     assert set(HANDLERS) == {name for name, command in BUILT_IN.items() if not command.needs_screen}
 
 
-async def test_the_folded_view_is_what_a_new_client_would_be_given(home, model):
+async def test_the_folded_view_is_what_a_new_client_would_be_given(following, home, model):
     model.plan("root", [spawn("kid"), spawn("other")])
     model.plan("kid", lambda asked: "done" if "again" in asked.told else failure(400))
     async with following(home) as (client, view):
@@ -99,7 +109,7 @@ async def test_a_client_that_does_not_read_holds_nobody_up_and_then_gets_a_fresh
     assert (view.tree.root.steps, view.tree.root.result) == (21, "root is done.")
 
 
-async def test_a_preview_is_confirmed_once_and_only_while_it_holds(home, model):
+async def test_a_preview_is_confirmed_once_and_only_while_it_holds(following, home, model):
     model.plan("root", [write("a", "one"), write("b", "two")])
     async with following(home) as (client, _):
         await run(client, "go")
@@ -115,7 +125,7 @@ async def test_a_preview_is_confirmed_once_and_only_while_it_holds(home, model):
     assert not home.has("a") and home.text("b") == "the user's"
 
 
-async def test_trust_is_refused_if_the_settings_changed_after_they_were_shown(home):
+async def test_trust_is_refused_if_the_settings_changed_after_they_were_shown(following, home):
     home.put("codewhale.toml", 'mode = "edit"')
     async with following(home) as (client, _):
         preview = await run(client, "/trust")
@@ -124,7 +134,7 @@ async def test_trust_is_refused_if_the_settings_changed_after_they_were_shown(ho
             await client.request(requests.Confirm(preview.id))
 
 
-async def test_without_a_screen_an_answer_has_to_name_its_request(home, model):
+async def test_without_a_screen_an_answer_has_to_name_its_request(following, home, model):
     model.plan("root", [write("f")])
     async with following(home, "ask") as (client, view):
         await client.request(requests.RunLine("go"))
@@ -135,7 +145,7 @@ async def test_without_a_screen_an_answer_has_to_name_its_request(home, model):
     assert home.has("f")
 
 
-async def test_a_request_is_carried_through_when_its_caller_is_cancelled(home, model):
+async def test_a_request_is_carried_through_when_its_caller_is_cancelled(following, home, model):
     home.settings(
         '[[hooks]]\nevent = "prompt"\ncommand = "touch asked; until [ -e answer ]; do sleep 0.01; done"'
     )
@@ -148,7 +158,7 @@ async def test_a_request_is_carried_through_when_its_caller_is_cancelled(home, m
     assert model.last().told == "do not lose this"
 
 
-async def test_everything_can_be_interrupted_at_once(home, model):
+async def test_everything_can_be_interrupted_at_once(following, home, model):
     model.plan("root", [spawn("one"), spawn("two")], HANG)
     model.plan("*", HANG)
     async with following(home) as (client, view):
@@ -158,7 +168,9 @@ async def test_everything_can_be_interrupted_at_once(home, model):
         assert [record.cause for record in view.tree.records.values()] == ["user"] * 3
 
 
-async def test_a_fault_in_a_request_costs_no_agent_and_is_logged_without_keys(home, model, monkeypatch):
+async def test_a_fault_in_a_request_costs_no_agent_and_is_logged_without_keys(
+    following, home, model, monkeypatch
+):
     async def broken(call):
         raise RuntimeError(f"broken with {KEY}")
 
@@ -183,7 +195,9 @@ async def test_a_listener_that_fails_costs_no_agent(home):
 
 
 @pytest.mark.parametrize("stored_by", ["this release", "an earlier release"])
-async def test_the_transcript_shows_what_people_said_and_not_what_is_for_the_model(home, model, stored_by):
+async def test_the_transcript_shows_what_people_said_and_not_what_is_for_the_model(
+    following, home, model, stored_by
+):
     lookalike = "[RESUMED SESSION — is how I begin]\n\nmy own text"
     model.plan("root", [spawn("kid")])
     async with following(home) as (client, _):

@@ -17,6 +17,11 @@ def sh(command, **more):
     return "shell", {"command": command, **more}
 
 
+def gated(name="go"):
+    """A command that notes each start in `began`, and ends once the file `name` exists."""
+    return sh(f"echo once >> began; until [ -e {name} ]; do sleep 0.02; done; echo through the gate")
+
+
 def spawn(name, **more):
     return "agent", {"action": "start", "name": name, "prompt": f"JOB {name}", **more}
 

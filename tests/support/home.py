@@ -14,9 +14,11 @@ from codewhale.config.paths import config_file
 from codewhale.core.events import Announcement
 from codewhale.protocol.replies import Preview
 from codewhale.protocol.requests import Confirm, RunLine
+from codewhale.session.listing import owned_folders
 from codewhale.session.local_client import LocalClient
 from codewhale.session.options import LATEST, Options
 from codewhale.session.session import Session
+from codewhale.store.ownership import Ownership
 
 KEY = "sk-test-5f1c0e9a7b3d42aa"
 PROGRAM = [sys.executable, "-m", "codewhale"]
@@ -127,6 +129,17 @@ class Home:
 
     def events(self, *arguments, code=0):
         return [json.loads(line) for line in self.cli(*arguments, "--json", code=code).stdout.splitlines()]
+
+    def ps(self):
+        return json.loads(self.cli("ps", "--json").stdout)
+
+    def owners(self):
+        """The processes that have one of this home's sessions open."""
+        found = []
+        for folder in owned_folders():
+            with suppress(OSError, TypeError, ValueError, psutil.NoSuchProcess):
+                found.append(psutil.Process(int(Ownership(folder).owner())))
+        return found
 
     def agents(self):
         return json.loads(self.cli("agents", "--json").stdout)

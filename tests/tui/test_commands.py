@@ -101,7 +101,10 @@ async def test_the_session_picker_searches_titles(home):
         await user.sees(but_not=["write the docs"])
         await user.press("enter")
         await eventually(lambda: user.app.return_value)
-    assert find_session(home.repo, user.app.return_value.id).open().meta("title") == "mend the parser"
+    assert (
+        find_session(home.repo, user.app.return_value.next_session.id).open().meta("title")
+        == "mend the parser"
+    )
 
 
 async def test_themes_preview_are_remembered_and_one_bad_file_costs_one(home):

@@ -30,6 +30,9 @@ def test_every_exit_saves_the_agents_and_restores_the_terminal(home, model, endi
     terminal.sees("local/big")
     if isinstance(ending, str):
         terminal.type(ending)
+        if code == 0:
+            terminal.sees("Stop them")
+            terminal.type("s")
     else:
         terminal.process.send_signal(ending)
     assert terminal.process.wait(30) == code

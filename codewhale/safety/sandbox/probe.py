@@ -68,6 +68,7 @@ def _works(backend: Backend) -> bool:
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
+                start_new_session=True,
                 timeout=_PROBE_SECONDS,
             )
         return (folder / "open/allowed").exists() and not (folder / "refused").exists()

@@ -1,0 +1,57 @@
+"""`exec --detach`: start the work, say which session has it, and go on without a terminal."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+
+from codewhale.cli.prompt_input import read_prompt
+from codewhale.core.events import Announcement
+from codewhale.core.messages import Usage
+from codewhale.core.text import printable
+from codewhale.protocol import requests
+from codewhale.protocol.view import SessionView
+from codewhale.session.opening import open_client
+from codewhale.session.options import Options
+from codewhale.session.signals import Signals
+
+
+def execute(
+    options: Options, prompt: str | None, as_json: bool, leave_terminal: Callable[[int], None]
+) -> int:
+    text = read_prompt(prompt, is_needed=options.resume is None)
+    options = replace(options, interactive=True, detached=True)
+
+    async def run() -> int:
+        with Signals() as signals:
+            async with open_client(options, live_text=False, why_closed=signals.describe) as client:
+                with signals.until_one_arrives():
+                    if text:
+                        await client.request(requests.Followup("root", text))
+                    else:
+                        await client.request(requests.CarryOn())
+                    signals.survives_hangup = lambda: True
+                    first, *events = client.subscription.take()
+                    client.close()
+                    with suppress(OSError):  # The prompt is saved, so the work goes on even if nobody reads.
+                        for event in events:
+                            if isinstance(event, Announcement):
+                                print(printable(event.text), file=sys.stderr)
+                        print(_result(SessionView(first), as_json))
+                    leave_terminal(0)
+                    await client.request(requests.LetGo(waits_for_clients=True))
+        return signals.exit_code
+
+    return anyio.run(run)
+
+
+def _result(view: SessionView, as_json: bool) -> str:
+    if not as_json:
+        return view.facts.id
+    outcome = {"session_id": view.facts.id, "status": "queued", "text": "", "reason": None}
+    return json.dumps(
+        {"type": "result", "agent_id": view.tree.root.id, **outcome, "usage": Usage().model_dump()}
+    )

@@ -1,0 +1,35 @@
+"""The prompt of `exec`: its argument, and whatever is piped in."""
+
+import os
+import select
+import stat
+import sys
+
+from codewhale.core.errors import UsageError
+
+MAX_STDIN_BYTES = 4_000_000
+STDIN_SECONDS = 3
+
+
+def read_prompt(argument: str | None, is_needed: bool) -> str:
+    argument = None if argument == "-" else argument
+    piped = _read_piped_input(needed=is_needed and not argument)
+    text = "\n\n".join(filter(None, [(argument or "").strip(), piped]))
+    if not text and is_needed:
+        raise UsageError("Give a prompt, as an argument or on stdin. To carry on a session, add --continue.")
+    return text
+
+
+def _read_piped_input(needed: bool) -> str:
+    """A pipe that stays silent is not waited for, unless it has to give the prompt: CI often leaves one open."""
+    if stat.S_ISCHR(os.fstat(0).st_mode):
+        return ""
+    if not needed and not select.select([0], [], [], STDIN_SECONDS)[0]:
+        print(f"Nothing came on stdin in {STDIN_SECONDS} s, so it is not read.", file=sys.stderr)
+        return ""
+    data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1)
+    if len(data) > MAX_STDIN_BYTES:
+        raise UsageError(
+            f"stdin holds more than the limit of {MAX_STDIN_BYTES:,} bytes. Name a file in the prompt instead."
+        )
+    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()

@@ -1,0 +1,66 @@
+"""`ps` and `stop`: the sessions of every folder that run, or were cut off."""
+
+import json
+import textwrap
+from pathlib import Path
+
+from codewhale.core.errors import CodewhaleError, UsageError
+from codewhale.core.text import printable
+from codewhale.session.listing import Status, describe_counts, open_or_cut_off, owned_folders, short_folder
+
+
+def ps(as_json: bool) -> None:
+    found = open_or_cut_off()
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        print(printable("\n\n".join(map(_describe, found))) or "No session is running or cut off.")
+
+
+def stop(session_id: str | None, everything: bool) -> int:
+    import asyncio
+
+    from codewhale.session.stopping import session_to_stop, stop_session
+
+    if session_id and everything:
+        raise UsageError("Give a session or --all, not both.")
+
+    async def stop_one(folder: Path) -> int:
+        try:
+            was_running = await stop_session(folder, "it was stopped with `codewhale stop`")
+        except CodewhaleError as error:
+            print(error)
+            return 1
+        if not was_running:
+            print(f"{folder.name} is not running. `codewhale ps` lists those that are.")
+        elif folder.exists():
+            print(f"Stopped {folder.name}. To come back: codewhale --resume {folder.name}")
+        else:
+            print(f"Closed {folder.name}, in which nothing had been said.")
+        return 0
+
+    async def stop_all(folders: list[Path]) -> int:
+        if not folders:
+            print("No session is running.")
+        return max(await asyncio.gather(*map(stop_one, folders)), default=0)
+
+    return asyncio.run(stop_all(owned_folders() if everything else [session_to_stop(Path.cwd(), session_id)]))
+
+
+def _describe(status: Status) -> str:
+    session, state = status["id"], status["state"].replace("_", " ")
+    facts = [short_folder(status), describe_counts(status)]
+    if status["cost"]:
+        facts.append(f"${status['cost']:.2f}")
+    if status["pid"]:
+        facts.append(f"process {status['pid']}")
+    lines = [" · ".join(filter(None, facts))]
+    for request in status["requests"]:
+        lines.append(f"? {request['agent']} asks to {request['title']}")
+        lines += textwrap.indent(request["text"], "  | ", lambda _: True).splitlines()
+        lines.append(f"  To allow it: codewhale send --session {session} '/allow {request['id']}'")
+    if status["state"] == "cut_off":
+        lines.append(f"To carry on: codewhale exec --detach --resume {session}")
+    lines.append(f"To {'answer' if status['requests'] else 'look'}: codewhale attach {session}")
+    heading = f"{session}  {state:9}  {status['title'] or '(nothing said yet)'}"
+    return "\n  ".join([heading, *lines])

@@ -1,0 +1,61 @@
+"""A small file in each session's folder that says how the session stands, so that `ps` opens no database.
+
+It is only a cache: the journal has the truth. Nothing heavy is imported here, because `ps` has to be quick.
+"""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from codewhale.config.paths import write_private
+
+State = Literal["working", "needs_you", "idle", "cut_off"]
+
+_FILE = "status.json"
+
+
+class WaitingRequest(TypedDict):
+    id: str
+    agent: str
+    title: str
+    text: str
+
+
+class Status(TypedDict):
+    """`ps --json` prints this, so released keys stay."""
+
+    id: str
+    folder: str
+    title: str
+    pid: int | None  # of its owner
+    state: State  # A session with no owner and nothing cut off is idle.
+    counts: dict[str, int]  # of lineages, the root's among them, by the status of the newest member
+    cost: float | None
+    requests: list[WaitingRequest]
+
+
+def owned_at(folder: Path | str) -> int:
+    """This changes whenever a process of any release becomes the owner."""
+    return os.stat(f"{folder}/owner").st_mtime_ns
+
+
+def read_status(folder: Path | str) -> Status | None:
+    """None unless it was written for the latest owner. If it has a `pid`, that owner may have died since."""
+    try:
+        with open(f"{folder}/{_FILE}", "rb") as file:
+            saved: Any = json.loads(file.read())
+        status: Status = saved["status"]
+        is_whole = status.keys() >= Status.__required_keys__
+        return status if is_whole and saved["owned_at"] == owned_at(folder) else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def write_status(folder: Path, status: Status) -> None:
+    try:
+        write_private(folder / _FILE, json.dumps({"owned_at": owned_at(folder), "status": status}))
+    except OSError:
+        with suppress(OSError):  # With none, `ps` reads the journal. An old one would mislead it.
+            (folder / _FILE).unlink()

@@ -1,0 +1,109 @@
+"""Textual's driver, changed so that a terminal that has frozen or closed never holds up the agents.
+
+Its own writer blocks the event loop once 30 writes wait, and for ever if the terminal is gone.
+"""
+
+import os
+import select
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from textual.drivers.linux_driver import LinuxDriver
+
+MAX_WAITING_BYTES = 500_000
+MAX_SWITCH_BYTES = 32  # A write that is no longer switches a mode, and is never dropped. A longer one paints.
+FLUSH_SECONDS = 2
+
+
+class PatientDriver(LinuxDriver):
+    _output: "_Output | None" = None
+
+    def write(self, data: str) -> None:
+        self._output = self._output or _Output(self._repaint)
+        self._output.add(data.encode(self._file.encoding if self._file else "utf-8", "replace"))
+
+    def close(self) -> None:
+        if self._output:
+            self._output.finish()
+            self._output = None
+        super().close()
+
+    def run_input_thread(self) -> None:
+        with suppress(OSError):  # The terminal is gone, and the hangup that follows closes the screen.
+            super().run_input_thread()
+
+    def _sigcont_application(self, *arguments: object) -> None:
+        """A hangup comes with SIGCONT too, on which Textual would start a second reader that never ends."""
+        if self._must_signal_resume:
+            super()._sigcont_application(*arguments)
+
+    def _repaint(self) -> None:
+        with suppress(RuntimeError):  # The event loop may have closed meanwhile.
+            self._loop.call_soon_threadsafe(self._app.refresh)
+
+
+def forget_terminal() -> None:
+    """Textual leaves handlers behind that would take the terminal again."""
+    for number in (signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH):
+        signal.signal(number, signal.SIG_DFL)
+
+
+class _Output:
+    """What waits to be written. When that is too much, paint is dropped, and later the whole screen is painted."""
+
+    def __init__(self, repaint: Callable[[], None]) -> None:
+        self._repaint = repaint
+        self._waiting: deque[bytes] = deque()
+        self._waiting_bytes = 0
+        self._has_dropped = self._is_finished = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._write_all, name="terminal", daemon=True)
+        self._thread.start()
+
+    def add(self, data: bytes) -> None:
+        with self._changed:
+            if self._waiting_bytes > MAX_WAITING_BYTES:
+                self._drop_paint()
+            self._waiting.append(data)
+            self._waiting_bytes += len(data)
+            self._changed.notify()
+
+    def finish(self) -> None:
+        with self._changed:
+            self._drop_paint()
+            self._is_finished = True
+            self._changed.notify()
+        self._thread.join(FLUSH_SECONDS)
+
+    def _drop_paint(self) -> None:
+        # A mode that is switched again and again, as around each frame, is kept only where it was last.
+        switches = dict.fromkeys(data for data in reversed(self._waiting) if len(data) <= MAX_SWITCH_BYTES)
+        self._waiting = deque(reversed(switches))
+        self._waiting_bytes, self._has_dropped = sum(map(len, switches)), True
+
+    def _write_all(self) -> None:
+        while data := self._take():
+            rest = memoryview(data)
+            while rest:
+                try:
+                    rest = rest[os.write(2, rest) :]
+                except BlockingIOError:  # Another program may have left the terminal non-blocking.
+                    select.select([], [2], [])
+                except OSError:
+                    break
+
+    def _take(self) -> bytes:
+        """It is empty only at the end."""
+        with self._changed:
+            while not self._waiting_bytes and not self._is_finished:
+                if self._has_dropped:
+                    self._has_dropped = False
+                    self._repaint()
+                self._changed.wait()
+            data = b"".join(self._waiting)
+            self._waiting.clear()
+            self._waiting_bytes = 0
+            return data
