@@ -11,7 +11,6 @@ import click
 
 from codewhale import __version__
 from codewhale.cli.descriptors import point_at_null
-from codewhale.cli.waiting_parent import fork_for_detaching
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import printable
 
@@ -155,11 +154,13 @@ def exec_(prompt: str | None, as_json: bool, detach: bool, **opening: Any) -> No
     Exit codes: 0 done, 1 failed, 2 bad input, 3 an agent was interrupted and can be resumed, 128+n a signal.
     """
     if detach:
+        from codewhale.cli.detaching import fork_for_detaching
+
         leave_terminal = fork_for_detaching(has_screen=False)
         with _loading():
-            from codewhale.cli import detached
+            from codewhale.cli import exec_detached
 
-        sys.exit(detached.execute(_session_options(**opening), prompt, as_json, leave_terminal))
+        sys.exit(exec_detached.execute(_session_options(**opening), prompt, as_json, leave_terminal))
     with _loading():
         from codewhale.cli import headless
 
@@ -307,6 +308,8 @@ def _loading() -> Iterator[None]:
 def _launcher() -> "Launcher":
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `codewhale exec`.")
+    from codewhale.cli.detaching import fork_for_detaching
+
     leave_terminal = fork_for_detaching(has_screen=True)
     with _loading():
         from codewhale.tui.launch import Launcher

@@ -1,23 +1,17 @@
-"""Giving the shell its prompt back while the same process goes on, so that no command or request is cut.
+"""What the shell waits for: it passes signals on to its child, and ends when that has ended or has left.
 
-A shell waits for the process that it started. So a command that may detach forks at its very start, while it is
-still small. The child does all the work, and the parent only waits until the child has ended or has left.
+It is a program of its own that imports nothing of ours, because it takes memory for as long as a screen is open.
 """
 
+import marshal
 import os
 import select
 import signal
-import socket
 import sys
 import termios
-import threading
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
-from codewhale.cli.descriptors import point_at_null
-
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # These switch off the mouse, pastes, focus reports and the keyboard protocol, and bring back the shell's screen.
 _RESET_SCREEN = (
     b"\x1b[?1000l\x1b[?1003l\x1b[?1015l\x1b[?1006l\x1b[?2004l\x1b[?1004l\x1b[?2048l\x1b[<u"
@@ -25,50 +19,16 @@ _RESET_SCREEN = (
 )
 
 
-def fork_for_detaching(has_screen: bool) -> Callable[[int], None]:
-    """Only the child returns. It calls the result to leave the terminal, with the exit code for the shell."""
-    parents_end, childs_end = socket.socketpair()
-    modes = termios.tcgetattr(0) if has_screen else None
-    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # The parent cannot pass them on yet.
-    if child := os.fork():
-        childs_end.close()
-        _wait_for(child, parents_end, modes)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
-    parents_end.close()
-    has_left = threading.Event()
-
-    def hang_up_when_parent_dies() -> None:
-        """The shell then takes its terminal back, so for us it is as good as closed."""
-        with suppress(OSError):
-            childs_end.recv(1)
-        if not has_left.is_set():
-            os.kill(os.getpid(), signal.SIGHUP)
-
-    def leave_terminal(exit_code: int) -> None:
-        has_left.set()
-        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
-            with suppress(OSError):
-                stream.flush()
-            point_at_null(descriptor)
-        point_at_null(0)
-        os.setsid()
-        with suppress(OSError):
-            childs_end.send(bytes([exit_code]))
-
-    threading.Thread(target=hang_up_when_parent_dies, name="parent", daemon=True).start()
-    return leave_terminal
-
-
-def _wait_for(child: int, link: socket.socket, terminal_modes: list[object] | None) -> NoReturn:
-    for number in _PASSED_ON:
+def _wait_for(child: int, link: int, terminal_modes: list[object] | None) -> None:
+    for number in PASSED_ON:
         signal.signal(number, lambda received, _: os.kill(child, received))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
     if terminal_modes and _terminal_closes_first(link):
         os.kill(child, signal.SIGHUP)  # Not every terminal or shell sends it.
-    if exit_code := link.recv(1):
+    if exit_code := os.read(link, 1):
         os._exit(exit_code[0])
     # Once the child is collected its id is free, and a signal that we passed on could hit another process.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+    signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code < 0 and terminal_modes:  # It was killed, and had no time to do this.
         with suppress(OSError, termios.error):
@@ -77,9 +37,13 @@ def _wait_for(child: int, link: socket.socket, terminal_modes: list[object] | No
     os._exit(128 - code if code < 0 else code)
 
 
-def _terminal_closes_first(link: socket.socket) -> bool:
+def _terminal_closes_first(link: int) -> bool:
     """Otherwise it returns when the child has ended or left, or at once where a terminal cannot be watched."""
     watched = select.poll()
     watched.register(link, select.POLLIN)
     watched.register(0, select.POLLHUP)
     return all(descriptor == 0 and events & select.POLLHUP for descriptor, events in watched.poll())
+
+
+if __name__ == "__main__":
+    _wait_for(*marshal.loads(bytes.fromhex(sys.argv[1])))

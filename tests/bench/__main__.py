@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import shutil
 import sqlite3
@@ -12,6 +13,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
+
+import psutil
 
 from tests.bench.rig import Rig
 
@@ -173,6 +176,58 @@ def reopen(rig):
         return median(times)
 
     report("Opening 10,000 messages, more than one exchange", opening(5000) - opening(0), "s")
+
+
+@benchmark
+def attach(rig):
+    def attaching(steps):
+        rig.plan(steps=steps, tool="read")
+        rig.headless()
+        times = []
+        with rig.terminal("codewhale", "--continue") as owner:
+            owner.first_echo()
+            for _ in range(5):
+                with rig.terminal("codewhale", "attach") as terminal:
+                    times.append(terminal.first_echo())
+        return median(times)
+
+    one = attaching(0)
+    report("Attaching to one exchange, until keys echo", one, "s")
+    report("Attaching to 10,000 messages, more than that", attaching(5000) - one, "s")
+
+
+@benchmark
+def ps(rig):
+    def seconds():
+        began = time.time()
+        rig.run("ps")
+        return time.time() - began
+
+    rig.plan(steps=5, tool="read")
+    rig.headless()
+    session = next(rig.folder.rglob("journal.db")).parent
+    for number in range(999):
+        shutil.copytree(session, session.parents[2] / f"{number % 20:016}/sessions/{number:012}")
+    report("ps with 1,000 sessions in 21 folders: median of 9", median(seconds() for _ in range(9)), "s")
+    for status in rig.folder.rglob("status.json"):
+        status.unlink()
+    report("  the first time, if an earlier release stored them all", seconds(), "s")
+
+
+@benchmark
+def waiting(rig):
+    rig.plan(mode="ask", tool="change", steps=1)
+    rig.run("exec", "--detach", "go")
+    while (status := json.loads(rig.run("ps", "--json"))[0])["state"] != "needs_you":
+        time.sleep(0.1)
+    time.sleep(2)
+    family = [owner := psutil.Process(status["pid"]), *owner.children(recursive=True)]
+    before = sum(sum(each.cpu_times()[:2]) for each in family)
+    time.sleep(30)
+    used = sum(sum(each.cpu_times()[:2]) for each in family) - before
+    report("A detached owner that waits for an answer: CPU", 100 * used / 30, "%")
+    report("  its memory", sum(each.memory_info().rss for each in family) / 1e6, "MB")
+    rig.run("stop")
 
 
 @benchmark

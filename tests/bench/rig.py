@@ -11,7 +11,7 @@ import termios
 import time
 import tty
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -68,6 +68,10 @@ class Rig:
         program = Path(sys.executable).with_name("codewhale") if who == "codewhale" else who
         return [program, *["exec", "go"] * headless]
 
+    def run(self, *arguments):
+        command = [*self.command("codewhale", False), *arguments]
+        return subprocess.check_output(command, cwd=self.repo, stdin=subprocess.DEVNULL)
+
     def headless(self, who="codewhale"):
         """When it started, its requests, and its peak memory in MB."""
         began, quiet = time.time(), subprocess.DEVNULL
@@ -91,7 +95,9 @@ class Rig:
         try:
             yield Terminal(master, process, began)
         finally:
-            process.kill()
+            for member in (*process.children(), process):  # Ours has a waiting parent.
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
             process.wait()
             os.close(master)
             os.close(slave)
