@@ -58,17 +58,21 @@ class ChildWork:
             )
         return self.tools.keys.redact(text)
 
+    async def preview_merge(self, record: AgentRecord, markers: bool) -> str:
+        """What `merge_for_user` would change now."""
+        worktree, merge = await self._plan_for_user(record, markers)
+        diff = await anyio.to_thread.run_sync(
+            diff_of_swaps, merge.swaps, self.files.keeper.contents.get, Path(worktree.source), lambda _: False
+        )
+        if diff and merge.left_out:
+            diff = f"Not merged, as it is ignored or too large: {names_in_short(merge.left_out)}\n{diff}"
+        return self.tools.keys.redact(diff)
+
     async def merge_for_user(
         self, record: AgentRecord, markers: bool, next_prompt_time: Callable[[], int]
     ) -> str:
         """The merge counts as a prompt of its own, so that /undo takes back just that."""
-        advice = None if markers else f"/merge {record.name} --markers"
-        worktree, merge = await self._plan(record, advice, lambda _: False)
-        claimed = self.claims.of_others(self.tree.root.lineage)
-        if holders := {
-            who for held, who in claimed.items() for swap in merge.swaps if swap.path.is_relative_to(held)
-        }:
-            raise UsageError(f"{', '.join(holders)} has claimed some of these files. Wait for it to end.")
+        worktree, merge = await self._plan_for_user(record, markers)
         return await self._apply(record, worktree, merge, Author(self.tree.root.lineage, next_prompt_time()))
 
     async def merge_for_agent(
@@ -91,6 +95,16 @@ class ChildWork:
                 rights.check_claims(path)
             await call.begin()
         return await self._apply(record, worktree, merge, Author(into.lineage, into.prompt_time))
+
+    async def _plan_for_user(self, record: AgentRecord, markers: bool) -> tuple[Worktree, Merge]:
+        advice = None if markers else f"/merge {record.name} --markers"
+        worktree, merge = await self._plan(record, advice, lambda _: False)
+        claimed = self.claims.of_others(self.tree.root.lineage)
+        if holders := {
+            who for held, who in claimed.items() for swap in merge.swaps if swap.path.is_relative_to(held)
+        }:
+            raise UsageError(f"{', '.join(holders)} has claimed some of these files. Wait for it to end.")
+        return worktree, merge
 
     async def _plan(
         self, record: AgentRecord, way_forward: str | None, hidden: Hidden

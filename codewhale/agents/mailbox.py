@@ -1,6 +1,9 @@
 """An agent's inbox, as a hook on its run. Taking a mail out and recording it in the run are one transaction."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import anyio
 
 from codewhale.agents import messages
 from codewhale.agents.journal_hook import JournalHook
@@ -9,14 +12,23 @@ from codewhale.core.history import Row
 from codewhale.core.messages import UserMessage
 from codewhale.core.records import AgentRecord, Mail
 from codewhale.core.run import Rewritten
+from codewhale.core.text import clip
 from codewhale.core.tree import Tree
 from codewhale.runner.context import InnerHook, RunContext
 from codewhale.store import journal
 from codewhale.store.journal import Journal
-from codewhale.tools.context import SessionTools
+from codewhale.tools.context import ToolContext
 
 MIN_NOTICE_BYTES = 600
 MAX_TAIL_BYTES = 100_000
+
+
+@dataclass
+class InboxAccess:
+    """What keeps a mail from being both read by its agent and taken back by the user."""
+
+    lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    was_read: bool = False  # by this worker, at least once
 
 
 class Mailbox(InnerHook):
@@ -27,13 +39,14 @@ class Mailbox(InnerHook):
         tree: Tree,
         store: Journal,
         journal_hook: JournalHook,
-        tools: SessionTools,
+        tools: ToolContext,
+        access: InboxAccess,
         tell_news: Callable[[RunContext], Awaitable[None]],
         wait_for_children: Callable[[], Awaitable[None]],
     ) -> None:
         """`rows` are the history that it starts from. `wait_for_children` also returns when there is mail."""
         self._record, self._tree, self._store = record, tree, store
-        self._journal_hook, self._tools = journal_hook, tools
+        self._journal_hook, self._tools, self._access = journal_hook, tools, access
         self._tell_news, self._wait_for_children = tell_news, wait_for_children
         self._resume_header: str | None = None  # until it is recorded
         if (record.resumed_from or record.forked_from) in tree.records:
@@ -44,8 +57,13 @@ class Mailbox(InnerHook):
         may_finish = context.run.answered and not self._answer_was_reported()
         if may_finish and not record.is_root:
             await self._wait_for_children()
-        inbox = self._store.inbox(record.lineage)
-        if may_finish and not any(mail.wakes or not record.is_root for mail in inbox):
+        async with self._access.lock:
+            self._access.was_read = True
+            await self._read_inbox(context, may_finish)
+
+    async def _read_inbox(self, context: RunContext, may_finish: bool) -> None:
+        inbox = self._store.inbox(self._record.lineage)
+        if may_finish and not any(mail.wakes or not self._record.is_root for mail in inbox):
             return
         await self._tell_news(context)
         if header := self._resume_header:
@@ -79,12 +97,17 @@ class Mailbox(InnerHook):
         room = min(2 * context.result_limit, context.share(1 / 7))
         notices = [mail for mail in inbox if mail.about][: max(1, room // MIN_NOTICE_BYTES)]
         others = [mail for mail in inbox if not mail.about]
+        attachments = sum(bool(mail.attachment) for mail in inbox)
         for mail in sorted(notices + others, key=lambda mail: mail.id):
             if not mail.text:
                 await self._store.commit(journal.take(mail))
                 continue
             if mail.about:
                 message = self._notice(mail, min(context.result_limit, room // len(notices)))
+            elif mail.attachment:
+                text = clip(mail.text, context.share(1 / 3) // attachments, "read the file for the rest")
+                message = UserMessage(text=text, source="system", attachment=mail.attachment)
+                self._tools.note_attached(mail.attachment)
             else:
                 message = UserMessage(text=mail.text, source=mail.source)
             self._journal_hook.save_with_next_entry(journal.take(mail))
@@ -94,5 +117,5 @@ class Mailbox(InnerHook):
         heading, gap, result = mail.text.partition("\n\n")
         if (child := self._tree.records.get(mail.about or "")) and self._tree.successor(child):
             heading += f" It has since been resumed, as {self._tree.newest(child.lineage).id}."
-        result = self._tools.bounded(result, max(300, limit - len(heading)), f"{mail.about}.md")
+        result = self._tools.session_tools.bounded(result, max(300, limit - len(heading)), f"{mail.about}.md")
         return UserMessage(text=heading + gap + result, source="notice", preface_length=len(messages.NOTICE))

@@ -5,6 +5,7 @@ The manager decides what a request means and saves it. Its `Supervisor` runs the
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from codewhale.agents.calls import Caller, Outcome, saving_answer
 from codewhale.agents.new_records import fork_of, new_id, successor_of
@@ -12,13 +13,14 @@ from codewhale.agents.specs import SpawnRequest, SpecMaker, tidy_name
 from codewhale.agents.supervisor import Supervisor
 from codewhale.agents.team import Team
 from codewhale.agents.timeline import fork_point
-from codewhale.core.errors import UsageError
+from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.messages import UserMessage
 from codewhale.core.records import MODES, AgentRecord, Ending, Mail, Race
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
 MAX_TEXT = 4_000_000  # characters
+_STOPPED_TOGETHER = "stopped together"  # The row of `meta` with the ids that `interrupt_all` has stopped.
 
 
 class SubAgentManager:
@@ -45,15 +47,17 @@ class SubAgentManager:
         *,
         tail: bool = False,
         model: str | None = None,
+        attached: Sequence[Mail] = (),
     ) -> Outcome:
         """Give an agent a text, and resume it if it has ended. Every prompt, from anybody, comes through here."""
         mail = await self._make_mail(self.find_target(reference, caller), text, caller)
         async with self._supervisor.locked_record(mail.lineage) as record:
             if self.other_owner or (record.is_root and not self._supervisor.runs_root):
                 return await self._queue_for_later(
-                    record, mail.model_copy(update={"tail": tail, "model": model})
+                    record, mail.model_copy(update={"tail": tail, "model": model}), attached
                 )
-            return await self._resume_or_deliver(record, self._post(mail, caller), caller, tail, model)
+            statements = [*self._post(mail, caller), *map(journal.post, attached)]
+            return await self._resume_or_deliver(record, statements, caller, tail, model)
 
     async def start(self, request: SpawnRequest, caller: Caller) -> Outcome:
         parent, agent_id = caller.record, new_id(self._tree, caller.key)
@@ -121,7 +125,12 @@ class SubAgentManager:
 
     async def interrupt_all(self) -> None:
         """From the top down, so that no parent is woken by the ending of its child."""
+        noted = set(self._store.meta(_STOPPED_TOGETHER, []))
         while live := [worker.record for worker in self._supervisor.workers.values()]:
+            if (ids := {record.id for record in live}) - noted:
+                noted |= ids
+                with suppress(StoreError):  # A full disk must not keep anybody from being stopped.
+                    await self._store.commit(journal.set_meta(_STOPPED_TOGETHER, sorted(noted)), keep=True)
             await self.interrupt(min(live, key=lambda record: record.spec.depth).id)
 
     async def compact(self, reference: str) -> None:
@@ -133,11 +142,20 @@ class SubAgentManager:
             else:
                 raise UsageError(f"{record.label} has ended, and its record never changes. Resume it first.")
 
-    async def carry_on(self) -> list[AgentRecord]:
-        """Resume all that a crash or a signal cut off: the deepest first, so that parents find them live."""
+    async def carry_on(self, everybody: bool = False) -> list[AgentRecord]:
+        """Resume all that a crash or a signal cut off: the deepest first, so that parents find them live.
+
+        `everybody` adds those that `interrupt_all` or their provider has stopped.
+        """
         resumed = []
         async with self._supervisor.lock:
             children = [record for record in self._tree.cut_off() if not record.is_root]
+            if everybody:
+                together = set(self._store.meta(_STOPPED_TOGETHER, []))
+                for child in self._tree.descendants(self._tree.root):
+                    was_stopped_with_all = child.id in together and child.cause in ("user", "ancestor")
+                    if child.continuable and (was_stopped_with_all or child.cause == "provider"):
+                        children.append(child)
             for child in sorted(children, key=lambda record: -record.spec.depth):
                 try:
                     resumed.append((await self._resume(child, [])).record)
@@ -241,7 +259,8 @@ class SubAgentManager:
     def _note_prompt(self, mail: Mail) -> list[Statement]:
         """The user has spoken, so the session counts as used. The first prompt is its title."""
         self._team.folder.mark_used()
-        title = [] if self._team.prompt_time else [journal.set_meta("title", mail.text[:200])]
+        has_title = self._team.prompt_time or self._store.meta("title")
+        title = [] if has_title else [journal.set_meta("title", mail.text[:200])]
         return [*title, journal.set_prompt_time(self._team.next_prompt_time())]
 
     async def _resume_or_deliver(
@@ -301,7 +320,7 @@ class SubAgentManager:
         self._supervisor.wake(outcome.record)
         return outcome
 
-    async def _queue_for_later(self, record: AgentRecord, mail: Mail) -> Outcome:
+    async def _queue_for_later(self, record: AgentRecord, mail: Mail, attached: Sequence[Mail]) -> Outcome:
         _check_continuable(record)
         if mail.model:
             self._team.providers.model(mail.model)
@@ -314,7 +333,7 @@ class SubAgentManager:
         if self.other_owner:
             self._team.folder.mark_used()  # An owner that closes an unused session deletes it, mail and all.
             mail = mail.model_copy(update={"resumes": True, "queued_at": time.time()})
-        await self._store.commit(journal.post(mail))
+        await self._store.commit(*map(journal.post, [mail, *attached]))
         said = f"Only queued for {record.label}; nothing was run here. "
         if self.other_owner:
             return Outcome(

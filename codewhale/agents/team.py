@@ -5,6 +5,8 @@ Only the classes that put an agent together hold the whole `Team`. They hand eac
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.budgets import Spending
@@ -18,7 +20,7 @@ from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
 from codewhale.providers.registry import Providers
 from codewhale.safety.approvals import Approvals
-from codewhale.safety.rights import Policy
+from codewhale.safety.rights import Policy, Rights
 from codewhale.store.journal import Journal
 from codewhale.store.sessions import SessionFolder
 from codewhale.tools.context import SessionTools
@@ -56,3 +58,22 @@ class Team:
         """Each is later than the last, so it also names a prompt and all that was done for it."""
         self.prompt_time = max(self.prompt_time, time.time_ns() // 1_000_000) + 1
         return self.prompt_time
+
+    def rights_of(self, record: AgentRecord) -> Rights:
+        spec = record.spec
+
+        def has_company() -> bool:
+            others = (other for other in self.tree.records.values() if other.live and other is not record)
+            return any(other.spec.worktree == spec.worktree for other in others)
+
+        return Rights(
+            self.policy,
+            workspace=Path(spec.workspace),
+            root=spec.checkout(self.config.root),
+            area=spec.checkout(self.config.folder),
+            own_posture=spec.posture,
+            allowed_tools=spec.allowed_tools,
+            claim=tuple(map(Path, spec.claim)),
+            others_claims=partial(self.claims.of_others, record.lineage),
+            has_company=has_company,
+        )

@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -12,7 +10,7 @@ from codewhale.agents import messages
 from codewhale.agents.budgets import Budgets
 from codewhale.agents.command_hooks import CommandHooks
 from codewhale.agents.journal_hook import JournalHook
-from codewhale.agents.mailbox import Mailbox
+from codewhale.agents.mailbox import InboxAccess, Mailbox
 from codewhale.agents.news import News
 from codewhale.agents.prompt import make_setup
 from codewhale.agents.team import Team
@@ -29,7 +27,6 @@ from codewhale.runner.context import InnerHook, RunContext
 from codewhale.runner.hooks import Hook, Skip
 from codewhale.runner.tool import Tool
 from codewhale.safety.gate import Gate
-from codewhale.safety.rights import Rights
 from codewhale.store import journal
 from codewhale.store.file_history import Author
 from codewhale.store.replay import load_run
@@ -51,9 +48,10 @@ class Worker(InnerHook):
         self.ended = anyio.Event()
         self.wants_compaction = False
         self.run: AgentRun | None = None
+        self.inbox_access = InboxAccess()
         self._team, self._make_agent_tool = team, make_agent_tool
         self._journal_hook = JournalHook(record, team.journal, team.keys, team.spending, team.announcer)
-        gate = Gate(self._make_rights(), team.approvals, record.id)
+        gate = Gate(team.rights_of(record), team.approvals, record.id)
         recording = Recording(
             team.files.keeper, team.files.snapshots, self._author, self._journal_hook.save_with_next_entry
         )
@@ -79,8 +77,8 @@ class Worker(InnerHook):
         self.run.invalid_turns = 0
         news = News(self.tool_context.gate.rights)
         mailbox = Mailbox(
-            record, rows, team.tree, team.journal, self._journal_hook, team.tools,
-            news.tell_if_changed, self._wait_for_children,
+            record, rows, team.tree, team.journal, self._journal_hook, self.tool_context,
+            self.inbox_access, news.tell_if_changed, self._wait_for_children,
         )  # fmt: skip
         budgets = Budgets(record, team.config.settings, team.spending, team.announcer)
         self._compaction = Compaction(self._journal_hook.words, self._describe_state)
@@ -185,6 +183,8 @@ class Worker(InnerHook):
         for entry in filter(None, (row.entry for row in rows)):
             if entry.role == "user" and entry.is_words:
                 self._journal_hook.words.append(entry)
+            elif entry.role == "user" and entry.attachment:
+                self.tool_context.note_attached(entry.attachment)
             elif entry.role == "tool" and entry.details:
                 self.tool_context.recall(entry)
         self._team.announcer.tell_once(*store.damage)
@@ -245,25 +245,6 @@ class Worker(InnerHook):
         if children := self._team.tree.children(self.record):
             sections.append(f"[Your children]\n{messages.roster(children, room)}")
         return "\n\n".join(sections)
-
-    def _make_rights(self) -> Rights:
-        team, record, spec = self._team, self.record, self.record.spec
-
-        def has_company() -> bool:
-            others = (other for other in team.tree.records.values() if other.live and other is not record)
-            return any(other.spec.worktree == spec.worktree for other in others)
-
-        return Rights(
-            team.policy,
-            workspace=Path(spec.workspace),
-            root=spec.checkout(team.config.root),
-            area=spec.checkout(team.config.folder),
-            own_posture=spec.posture,
-            allowed_tools=spec.allowed_tools,
-            claim=tuple(map(Path, spec.claim)),
-            others_claims=partial(team.claims.of_others, record.lineage),
-            has_company=has_company,
-        )
 
 
 class _SpecChanged(Exception):

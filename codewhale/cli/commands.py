@@ -70,6 +70,7 @@ _mode = click.option(
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _session = click.option("--session", metavar="ID", help="This session, not the folder's latest.")
 _agent = click.argument("agent", shell_complete=_agent_names)
+_FROM_A_LIST = "(from a list)"  # the value of a --resume that has none
 _EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _opening = _options(
     click.argument("prompt", required=False),
@@ -79,7 +80,13 @@ _opening = _options(
         "--effort", type=click.Choice(_EFFORTS, case_sensitive=False), help="How hard the model reasons."
     ),
     click.option("--continue", "-c", "latest", is_flag=True, help="Open this folder's latest session."),
-    click.option("--resume", metavar="SESSION", help="Open that session."),
+    click.option(
+        "--resume",
+        metavar="[SESSION]",
+        is_flag=False,
+        flag_value=_FROM_A_LIST,
+        help="Open that session. With none, the UI lists them.",
+    ),
 )
 
 
@@ -88,6 +95,8 @@ def _session_options(latest: bool, resume: str | None, **chosen: Any) -> "Option
 
     if latest and resume:
         raise UsageError("Give --continue or --resume, not both.")
+    if resume == _FROM_A_LIST:
+        raise UsageError("Give --resume a session's id. `codewhale sessions` lists them.")
     return Options(Path.cwd(), LATEST if latest else resume or None, **chosen)
 
 
@@ -104,6 +113,9 @@ def codewhale() -> None:
 @_opening
 def tui(prompt: str | None, **opening: Any) -> None:
     """Open the terminal UI (the default)."""
+    if opening["resume"] == _FROM_A_LIST and not opening["latest"]:
+        opening["resume"] = None
+        sys.exit(_launcher().choose_and_open(_session_options(interactive=True, **opening), prompt))
     sys.exit(_launcher().open(_session_options(interactive=True, **opening), prompt))
 
 
@@ -114,7 +126,8 @@ def attach(session: str | None) -> None:
 
     With no SESSION, it is this folder's only running one, or else you choose from a list.
     """
-    sys.exit(_launcher().attach(_session_options(False, session, interactive=True)))
+    launcher, options = _launcher(), _session_options(False, session, interactive=True)
+    sys.exit(launcher.choose_and_open(options, None, takes_only_running=True))
 
 
 @codewhale.command()

@@ -82,7 +82,7 @@ HookEvent = Literal["before_tool", "after_tool", "prompt", "agent_end", "attenti
 
 def _where_it_belongs(key: str) -> str:
     """In TOML a line added at the end of the file joins the last table, which is easy to miss."""
-    if key in ("model", "mode", "effort", "theme", "bell", "on_hangup"):
+    if key in ("model", "mode", "effort", "theme", "bell", "notifications", "on_hangup"):
         return " It belongs above the first [table]."
     return " It belongs under [permissions]." if key in Permissions.model_fields else ""
 
@@ -187,6 +187,7 @@ class Settings(Section):
     effort: Annotated[Effort | None, _AnyCase] = None
     theme: str = "dark"
     bell: bool = True
+    notifications: bool = True
     on_hangup: Annotated[Literal["stop", "detach"], _AnyCase] = "stop"
     role_models: dict[str, str] = {}
     providers: dict[str, ProviderSettings] = {}

@@ -107,11 +107,30 @@ Source = Literal["user", "parent", "resume", "notice", "system", "summary"]
 StopReason = Literal["end", "length", "refusal"]
 
 
+class Image(Frozen):
+    media_type: str
+    data: str  # base64
+
+
+class Attachment(Frozen):
+    """What is known about a file that the user has named with @. Its text is that of its message."""
+
+    label: Str  # for the user, such as "src/dates.py, 40 lines"
+    path: str
+    seen: str | None = None  # the hash of the file, as for a file that the agent has read
+    image: Image | None = None
+
+
 class UserMessage(Frozen):
     role: Literal["user"] = "user"
     text: Str
     source: Source = "user"
     preface_length: int | None = None  # So many characters at its start are for the model alone.
+    attachment: Attachment | None = Field(default=None, exclude_if=lambda attachment: attachment is None)
+
+    @property
+    def image(self) -> Image | None:
+        return self.attachment.image if self.attachment else None
 
     @property
     def shown_text(self) -> str:
@@ -162,11 +181,6 @@ class AssistantMessage(Frozen):
         return self.model_copy(update={"parts": parts, "origin": None})
 
 
-class Image(Frozen):
-    media_type: str
-    data: str  # base64
-
-
 class ToolResult(Frozen):
     role: Literal["tool"] = "tool"
     call_id: Str
@@ -208,8 +222,9 @@ def as_text(message: Message) -> str:
 
 
 def estimate_tokens(message: Message) -> int:
+    if message.role == "assistant":
+        return (size(as_text(message)) + size(message.reasoning)) // BYTES_PER_TOKEN
+    image_tokens = IMAGE_TOKENS if message.image else 0
     if message.role == "tool":
-        image_tokens = IMAGE_TOKENS if message.image else 0
         return size(message.content) // BYTES_PER_TOKEN + 3 + image_tokens
-    reasoning = message.reasoning if message.role == "assistant" else ""
-    return (size(as_text(message)) + size(reasoning)) // BYTES_PER_TOKEN
+    return size(as_text(message)) // BYTES_PER_TOKEN + image_tokens

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from codewhale.core.messages import Frozen, Source, Str, ToolSpec, Usage
+from codewhale.core.messages import Attachment, Frozen, Source, Str, ToolSpec, Usage
 
 Mode = Literal["plan", "ask", "edit", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -185,6 +185,7 @@ class Mail(Frozen):
     source: Source
     text: Str = ""
     about: str | None = None  # the child whose ending this notice reports
+    attachment: Attachment | None = None  # It belongs to the user's text that comes before it.
     wakes: bool = True
     # A followup from another process, which the session's owner has yet to act on.
     resumes: bool = False

@@ -15,12 +15,14 @@ from codewhale.protocol.slash_commands import SlashCommand
 @dataclass(frozen=True)
 class SessionFacts:
     id: str
+    title: str
     folder: Path
     root: Path  # of its repository
     mode: Mode
     commands: dict[str, SlashCommand]  # ours, and the user's own
     theme: str
     bell: bool
+    notifications: bool
     other_owner: str | None  # the process that owns the session, if it is not the one that serves this client
     outlives_terminal: bool  # It goes on when its owner's terminal is closed.
     screens: int  # the clients that follow it live, this one included

@@ -82,6 +82,13 @@ class ListQueued(Request[list[str]]):
 
 
 @dataclass(frozen=True)
+class TakeBack(Request[str]):
+    """Take the user's newest text out of an agent's inbox. The reply is empty if the agent has read it by now."""
+
+    agent_id: str
+
+
+@dataclass(frozen=True)
 class ListFiles(Request[list[str]]):
     """The files of an agent's workspace, as it would name them."""
 

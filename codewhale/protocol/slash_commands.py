@@ -17,6 +17,8 @@ class SlashCommand:
     choices: tuple[str, ...] = ()  # for completing its first argument
     needs_screen: bool = False  # The screen does it by itself, and no other front end can.
     needs_owner: bool = True  # It cannot be done while another process owns the session.
+    gives_way: bool = False  # A command of the user's own with this name is used instead.
+    is_own: bool = False  # It is such a command.
 
 
 _TABLE = (
@@ -45,7 +47,20 @@ _TABLE = (
         "Let N forks each try TEXT in a worktree, then compare them. Takes --model M",
     ),
     SlashCommand("agents", "[AGENT]", "List every agent, or step into one", needs_owner=False),
-    SlashCommand("diff", "[AGENT]", "Show an agent's changes", needs_owner=False),
+    SlashCommand(
+        "diff",
+        "[AGENT]",
+        "Show an agent's changes, or with --head all that is not committed",
+        ("--head",),
+        needs_owner=False,
+    ),
+    SlashCommand(
+        "review",
+        "[WHAT]",
+        "Have the uncommitted changes reviewed, or what you name",
+        needs_owner=False,
+        gives_way=True,
+    ),
     SlashCommand(
         "merge",
         "[AGENT]",
@@ -64,10 +79,12 @@ _TABLE = (
         ("always", "prefix", "session"),
     ),
     SlashCommand("deny", "[REASON]", "Deny the request on the screen, and tell the agent why"),
+    SlashCommand("requests", "", "Show all the requests that wait for an answer", gives_way=True),
     SlashCommand(
         "permissions", "[revoke NUMBER]", "List what you have allowed, or take one back", ("revoke",)
     ),
     SlashCommand("mode", "[plan|ask|edit|full]", "Choose what needs approval", MODES),
+    SlashCommand("plan", "[TEXT]", "Switch to plan mode, and ask for a plan for TEXT", gives_way=True),
     SlashCommand("model", "[PROVIDER/NAME]", "Change the root's model, from the providers' own lists"),
     SlashCommand(
         "effort",
@@ -77,8 +94,23 @@ _TABLE = (
     ),
     SlashCommand("compact", "[AGENT]", "Replace the older history by a summary"),
     SlashCommand("cost", "", "Tokens, cache share and cost, by agent", needs_owner=False),
+    SlashCommand(
+        "status",
+        "",
+        "This session: its model, mode, sandbox, agents and instructions",
+        needs_owner=False,
+        gives_way=True,
+    ),
+    SlashCommand(
+        "context", "[AGENT]", "What fills an agent's context window", needs_owner=False, gives_way=True
+    ),
+    SlashCommand("rename", "TITLE", "Give this session a title", gives_way=True),
     SlashCommand("new", "", "Start a new session", needs_screen=True),
+    SlashCommand(
+        "clear", "", "The same as /new. This session stays saved", needs_screen=True, gives_way=True
+    ),
     SlashCommand("sessions", "[ID]", "Open or attach to another session", needs_screen=True),
+    SlashCommand("resume", "[ID]", "The same as /sessions", needs_screen=True, gives_way=True),
     SlashCommand("export", "[FILE]", "Save every agent's conversation as Markdown", needs_owner=False),
     SlashCommand("copy", "", "Copy the last answer of the agent in view", needs_screen=True),
     SlashCommand("theme", "[NAME]", "Preview the themes, and remember one", needs_screen=True),
@@ -91,6 +123,7 @@ _TABLE = (
     SlashCommand("help", "", "List the commands and keys", needs_owner=False),
     SlashCommand("detach", "", "Close the screen, and leave everything running", needs_screen=True),
     SlashCommand("quit", "", "Leave. If agents are live, choose whether they go on", needs_screen=True),
+    SlashCommand("exit", "", "The same as /quit", needs_screen=True, gives_way=True),
 )
 BUILT_IN = {command.name: command for command in _TABLE}
 
@@ -111,6 +144,15 @@ def read_line(typed: str) -> Line:
     if word.startswith("/") and "/" not in word[1:]:
         return Line("slash", rest, word[1:].lower())
     return Line("prompt", typed)
+
+
+def with_own_commands(summaries: Mapping[str, str]) -> dict[str, SlashCommand]:
+    """Ours, and the user's own, which are given with their summaries."""
+    commands = dict(BUILT_IN)
+    for name, summary in summaries.items():
+        if name not in BUILT_IN or BUILT_IN[name].gives_way:
+            commands[name] = SlashCommand(name, "[ARGUMENTS]", summary, needs_owner=False, is_own=True)
+    return commands
 
 
 def find_command(name: str, commands: Mapping[str, SlashCommand]) -> SlashCommand:

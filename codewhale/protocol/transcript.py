@@ -62,6 +62,8 @@ class Transcript:
                     item.started = True
             case AssistantMessage():
                 return self._fold_reply(entry)
+            case UserMessage() if entry.attachment:
+                return [Item("notice", f"attached {entry.attachment.label}")]
             case UserMessage() if entry.shown_text:
                 return [Item("user" if entry.is_words else "notice", entry.shown_text)]
             case Rewritten():

@@ -25,6 +25,7 @@ class SessionView:
         self.activities: defaultdict[str, Activity] = defaultdict(Activity)  # by agent id
         self.approvals: list[Approval] = []
         self.windows: dict[str, int] = {}  # by model
+        self.cut_texts: dict[str, str] = {}  # by agent id: the reply that was streaming when it was stopped
         self._replace(first)
 
     @property
@@ -40,8 +41,8 @@ class SessionView:
                 self.usage = usage
                 if window:
                     self.windows[record.spec.model] = window
-                if not record.live:
-                    self.activities.pop(record.id, None)
+                if not record.live and (text := self.activities.pop(record.id, Activity()).text):
+                    self.cut_texts[record.id] = "".join(text)
             case ApprovalsUpdated(approvals):
                 self.approvals = approvals
             case FactsUpdated(facts):

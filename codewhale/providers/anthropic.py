@@ -4,7 +4,7 @@ import json
 import re
 
 from codewhale.core.events import TextDelta
-from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.core.messages import AssistantMessage, Image, Json, Part, Reasoning, Text, ToolCall, Usage
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 from codewhale.providers.wire import (
@@ -122,12 +122,12 @@ class AnthropicWire(Wire):
         for result in exchange.results:
             content: str | list[Json] = self.content(result)
             if image := self.image(result):
-                source = {"type": "base64", "media_type": image.media_type, "data": image.data}
-                content = [{"type": "text", "text": content}, {"type": "image", "source": source}]
+                content = [{"type": "text", "text": content}, _image_block(image)]
             call_id = exchange.call_ids[result.call_id]
             block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
             blocks.append({**block, "is_error": result.is_error})
         blocks += [{"type": "text", "text": text} for text in exchange.texts]
+        blocks += map(_image_block, exchange.attached)
         if not blocks:
             return items
         # The marker before the last finds the old entry even when a turn adds more than 20 blocks.
@@ -152,3 +152,7 @@ class AnthropicWire(Wire):
         if not any(block["type"] in ("text", "tool_use") for block in blocks):
             blocks.append({"type": "text", "text": stand_in(reply)})
         return blocks
+
+
+def _image_block(image: Image) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}

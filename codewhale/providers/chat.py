@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codewhale.core.events import TextDelta
-from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.core.messages import AssistantMessage, Image, Json, Part, Reasoning, Text, ToolCall, Usage
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 from codewhale.providers.wire import (
@@ -199,15 +199,12 @@ class ChatWire(Wire):
             call_id = exchange.call_ids[result.call_id]
             items.append({"role": "tool", "tool_call_id": call_id, "content": self.content(result)})
         # A tool message cannot hold an image, so images follow as a user message.
-        images = [
-            {"type": "image_url", "image_url": {"url": data_url(image)}}
-            for image in map(self.image, exchange.results)
-            if image
-        ]
         contents: list[Any] = []
-        if images:
-            contents.append([{"type": "text", "text": "The images read above:"}, *images])
+        if images := list(filter(None, map(self.image, exchange.results))):
+            contents.append(_with_images("The images read above:", images))
         contents += exchange.texts
+        if exchange.attached:
+            contents[-1] = _with_images(contents[-1], exchange.attached)
         if contents and exchange.results and self.preset.needs_reply_after_results:
             items.append({"role": "assistant", "content": "Noted."})
         items += [{"role": "user", "content": content} for content in contents]
@@ -253,3 +250,8 @@ class ChatWire(Wire):
         if calls and self.preset.needs_thought_signature and not same_model:
             calls[0]["extra_content"] = _FOREIGN_SIGNATURE
         return item | {"tool_calls": calls} if calls else item
+
+
+def _with_images(text: str, images: list[Image]) -> list[Json]:
+    parts: list[Json] = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+    return [{"type": "text", "text": text}, *parts]

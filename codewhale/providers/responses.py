@@ -1,7 +1,7 @@
 """OpenAI's Responses wire, used without server-side state."""
 
 from codewhale.core.events import TextDelta
-from codewhale.core.messages import AssistantMessage, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.core.messages import AssistantMessage, Image, Json, Part, Reasoning, Text, ToolCall, Usage
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 from codewhale.providers.wire import (
@@ -109,13 +109,13 @@ class ResponsesWire(Wire):
         for result in exchange.results:
             output: str | list[Json] = self.content(result)
             if image := self.image(result):
-                output = [
-                    {"type": "input_text", "text": output},
-                    {"type": "input_image", "image_url": data_url(image)},
-                ]
+                output = _with_images(self.content(result), [image])
             call_id = exchange.call_ids[result.call_id]
             items.append({"type": "function_call_output", "call_id": call_id, "output": output})
-        return items + [{"role": "user", "content": text} for text in exchange.texts]
+        items += [{"role": "user", "content": text} for text in exchange.texts]
+        if exchange.attached:
+            items[-1]["content"] = _with_images(exchange.texts[-1], exchange.attached)
+        return items
 
     def _encode_reply(self, reply: AssistantMessage, call_ids: dict[str, str]) -> list[Json]:
         items: list[Json] = []
@@ -138,6 +138,11 @@ class ResponsesWire(Wire):
         if not any(item["type"] == "reasoning" for item in items):
             items = [{key: value for key, value in item.items() if key != "id"} for item in items]
         return items or [_message(stand_in(reply))]
+
+
+def _with_images(text: str, images: list[Image]) -> list[Json]:
+    parts: list[Json] = [{"type": "input_image", "image_url": data_url(image)} for image in images]
+    return [{"type": "input_text", "text": text}, *parts]
 
 
 def _message(text: str) -> Json:

@@ -35,6 +35,7 @@ class Exchange:
     reply: AssistantMessage | None = None
     results: list[ToolResult] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    attached: list[Image] = field(default_factory=list)  # the user's images, which follow the texts
     call_ids: dict[str, str] = field(default_factory=dict)  # as this provider will accept them
     recent: bool = False  # one of the last two, which carry the cache markers
 
@@ -123,8 +124,10 @@ class Wire(ABC):
         return result.image if self.preset.images else None
 
     def content(self, result: ToolResult) -> str:
-        unseen = "\n(This model cannot see images.)" if result.image and not self.preset.images else ""
-        return (result.content if result.content.strip() else "(no output)") + unseen
+        return (result.content if result.content.strip() else "(no output)") + self._if_unseen(result.image)
+
+    def _if_unseen(self, image: Image | None) -> str:
+        return "\n(This model cannot see images.)" if image and not self.preset.images else ""
 
     def _history(self, messages: Sequence[Message]) -> tuple[bytearray, bytes]:
         """All but the last two exchanges are encoded once and kept, while the history only grows."""
@@ -143,7 +146,10 @@ class Wire(ABC):
         exchange = Exchange(recent=recent)
         for message in messages[start:end]:
             if message.role == "user":
-                exchange.texts.append(message.text if message.text.strip() else "(no text)")
+                text = message.text if message.text.strip() else "(no text)"
+                exchange.texts.append(text + self._if_unseen(message.image))
+                if message.image and self.preset.images:
+                    exchange.attached.append(message.image)
             elif message.role == "tool":
                 exchange.results.append(message)
             else:

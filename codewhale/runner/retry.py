@@ -58,6 +58,11 @@ def without_refused_parts(messages: Sequence[Message], error: ProviderError) -> 
             return message.model_copy(
                 update={"image": None, "content": f"{message.content} (The model refused it.)"}
             )
+        if error.kind == "images" and message.role == "user" and message.attachment and message.image:
+            attachment = message.attachment.model_copy(update={"image": None})
+            return message.model_copy(
+                update={"attachment": attachment, "text": f"{message.text} (The model refused it.)"}
+            )
         return message
 
     return [strip(message) for message in messages]

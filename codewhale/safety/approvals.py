@@ -12,7 +12,9 @@ from codewhale.core.errors import ToolError, UsageError
 @dataclass
 class _Waiting:
     approval: Approval
+    is_covered: Callable[[], bool]
     refusal: str | None = None
+    was_covered: bool = False
     answered: anyio.Event = field(default_factory=anyio.Event)
 
 
@@ -28,13 +30,16 @@ class Approvals:
         """The oldest first."""
         return [waiting.approval for waiting in self._waiting.values()]
 
-    async def ask(self, approval: Approval, remedy: str) -> None:
-        """Returns if the user allows it. `remedy` says what would allow it where nobody can be asked."""
+    async def ask(self, approval: Approval, remedy: str, is_covered: Callable[[], bool]) -> bool:
+        """True if the user allows this very request, and False if a wider mode has come to cover it.
+
+        `remedy` says what would allow it where nobody can be asked.
+        """
         if not self._interactive:
             raise ToolError(
                 f"denied: to {approval.title} needs approval, and nobody can be asked in this run. {remedy}"
             )
-        waiting = self._waiting[approval.id] = _Waiting(approval)
+        waiting = self._waiting[approval.id] = _Waiting(approval, is_covered)
         self._on_change(approval)
         try:
             await waiting.answered.wait()
@@ -44,6 +49,15 @@ class Approvals:
             raise ToolError(
                 f"denied by the user: {waiting.refusal}" if waiting.refusal else "denied by the user."
             )
+        return not waiting.was_covered
+
+    def settle_covered(self) -> list[Approval]:
+        """Let go ahead what would not ask if it were tried now."""
+        covered = [waiting for waiting in self._waiting.values() if waiting.is_covered()]
+        for waiting in covered:
+            waiting.was_covered = True
+            self._close(waiting.approval)
+        return [waiting.approval for waiting in covered]
 
     def find(self, approval_id: str) -> Approval:
         if approval_id not in self._waiting:

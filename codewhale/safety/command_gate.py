@@ -53,7 +53,15 @@ async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool)
         raise ToolError(f"denied: {who} only plain read-only commands here, such as ls, rg, cat and git log.")
     if verdict.asks or review.ask_rule:
         title, offers = _title(rights, review, facts, verdict.place), _offers(review, verdict)
-        await gate.ask(call, title, command, "bash", offers, review.ask_rule, review.unchecked)
+
+        def is_covered() -> bool:
+            return not decide(gather_facts(rights, review, unsandboxed)).asks
+
+        if not await gate.ask(
+            call, title, is_covered, command, "bash", offers, review.ask_rule, review.unchecked
+        ):
+            # Nobody has approved the place that was chosen, so it runs where the new mode puts it.
+            return await check_command(gate, call, command, unsandboxed)
         if rights.posture.shell != "full" and not facts.read_only_agent and not facts.known_reader:
             raise ToolError("denied: the mode has changed to plan.")
         # Much may have changed while the user thought.

@@ -5,8 +5,9 @@ Each check returns if the action may go ahead, and raises `ToolError` if not. Co
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -30,7 +31,8 @@ class Gate:
         ask_rule = self._ask_rule(READERS, path)
         if ask_rule or not self.rights.free_to_read(path):
             offer = Offer("always", (rule_for_path("read", path, self.rights.root),))
-            await self.ask(call, f"read {self.rights.show(path)}", offers=[offer], ask_rule=ask_rule)
+            title, is_covered = f"read {self.rights.show(path)}", partial(self.rights.free_to_read, path)
+            await self.ask(call, title, is_covered, offers=[offer], ask_rule=ask_rule)
         return path
 
     def asks_to_write(self, path: Path) -> bool:
@@ -45,7 +47,9 @@ class Gate:
         ordinary = all(path.is_relative_to(root) and not self.rights.is_guarded(path) for path in asking)
         offers = [Offer("always", exact), Offer("session", ("edit",) if ordinary else exact)]
         ask_rule = next(filter(None, (self._ask_rule(WRITERS, path) for path in asking)), None)
-        await self.ask(call, title, diff, "diff", offers, ask_rule)
+        await self.ask(
+            call, title, lambda: all(map(self.rights.free_to_write, asking)), diff, "diff", offers, ask_rule
+        )
 
     async def check_fetch(self, call: Call, url: str, host: str, approved: bool) -> bool:
         """Whether the user has approved this host, before or now. A rule may cover less than a host."""
@@ -58,28 +62,31 @@ class Gate:
             return approved
         rules = (f"fetch({glob.escape(host)})",)
         offers = [Offer("always", rules), Offer("session", rules)]
-        await self.ask(call, f"fetch from {host}", url, offers=offers, ask_rule=ask_rule)
-        return True
+        is_covered = partial(self.rights.free_to_use, "fetch")
+        return await self.ask(call, f"fetch from {host}", is_covered, url, offers=offers, ask_rule=ask_rule)
 
     async def check_call(self, call: Call, tool: str, arguments: str, harmless: bool = False) -> None:
         """For a tool that no path or command describes. A harmless one asks only under an ask rule."""
         ask_rule = self.rights.policy.permissions.ask.for_tool(tool)
         if not call.begun and (ask_rule or not (harmless or self.rights.free_to_use(tool))):
             offers = [Offer("always", (tool,)), Offer("session", (tool,))]
-            await self.ask(call, f"call {tool}", arguments, offers=offers, ask_rule=ask_rule)
+            is_covered = partial(self.rights.free_to_use, tool)
+            await self.ask(call, f"call {tool}", is_covered, arguments, offers=offers, ask_rule=ask_rule)
 
     async def ask(
         self,
         call: Call,
         title: str,
+        is_covered: Callable[[], bool],
         detail: str = "",
         syntax: Literal["diff", "bash", "text"] = "text",
         offers: Iterable[Offer] = (),
         ask_rule: str | None = None,
         unchecked: bool = False,
-    ) -> None:
-        """Under an ask rule nothing lasting is offered, since that rule would win over it.
+    ) -> bool:
+        """Whether the user has allowed it. Otherwise the mode has been widened, and `is_covered` has said yes.
 
+        No mode covers what an ask rule asks for, and nothing lasting is offered, since that rule would win over it.
         `unchecked` says that the rule applies only because the action could not be checked against it.
         """
         offers = () if ask_rule else tuple(offers)
@@ -92,9 +99,10 @@ class Gate:
             remedy = f"It takes a wider --mode, or {', '.join(offers[0].texts)} in {setting}."
         else:
             remedy = "It takes a wider --mode."
-        await self.approvals.ask(
+        return await self.approvals.ask(
             Approval(os.urandom(3).hex(), self.agent_id, call.mark.call_id, title, detail, syntax, offers),
             remedy,
+            lambda: not ask_rule and is_covered(),
         )
 
     def _ask_rule(self, tools: tuple[str, ...], path: Path) -> str | None:

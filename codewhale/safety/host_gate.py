@@ -33,7 +33,7 @@ class HostGate:
         if rule := permissions.deny.for_url(f"https://{entry}/", host):
             raise ToolError(f"denied: the rule {rule} covers {entry}.")
         ask_rule = permissions.ask.for_url(f"https://{entry}/", host)
-        if permissions.hosts.covers(host, port) and not ask_rule:
+        if (permissions.hosts.covers(host, port) or self._is_full_mode()) and not ask_rule:
             return
         if entry not in self._answers:
             if len(self._answers) >= MAX_HOSTS_ASKED:
@@ -52,10 +52,16 @@ class HostGate:
             entry for entry, answer in self._answers.items() if not answer.cancelling() and answer.cancel()
         ]
 
+    def _is_full_mode(self) -> bool:
+        """The command was started in a sandbox, but the mode may have been widened since."""
+        return self._gate.rights.policy.mode == "full"
+
     async def _ask(self, entry: str, ask_rule: str | None) -> str | None:
         offers = [Offer("always", (entry,), "allow_hosts"), Offer("session", (entry,), "allow_hosts")]
         try:
-            await self._gate.ask(self._call, f"connect to {entry}", self._command, "bash", offers, ask_rule)
+            await self._gate.ask(
+                self._call, f"connect to {entry}", self._is_full_mode, self._command, "bash", offers, ask_rule
+            )
         except ToolError as refusal:
             return f"{entry}: {refusal}"
         finally:

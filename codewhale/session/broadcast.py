@@ -17,7 +17,7 @@ from codewhale.protocol.events import (
     SessionFacts,
     WholeView,
 )
-from codewhale.protocol.slash_commands import BUILT_IN, SlashCommand
+from codewhale.protocol.slash_commands import with_own_commands
 
 MAX_QUEUED_EVENTS = 20_000
 MAX_MISSED_ANNOUNCEMENTS = 20
@@ -121,15 +121,22 @@ class Broadcast:
             self.announce_facts()
 
     def facts(self) -> SessionFacts:
-        team, commands = self._team, dict(BUILT_IN)
-        for name, definition in team.extensions.commands.items():
-            summary = definition.description or one_line(definition.body)
-            commands.setdefault(name, SlashCommand(name, "[ARGUMENTS]", summary, needs_owner=False))
-        config = team.config
+        team, settings = self._team, self._team.config.settings
+        own = {name: own.description or one_line(own.body) for name, own in team.extensions.commands.items()}
         return SessionFacts(
-            team.folder.id, config.folder, config.root, team.policy.mode, commands, config.settings.theme,
-            config.settings.bell, self._other_owner, self.outlives_terminal, self._screens,
-        )  # fmt: skip
+            id=team.folder.id,
+            title=one_line(team.journal.meta("title", "")),
+            folder=team.config.folder,
+            root=team.config.root,
+            mode=team.policy.mode,
+            commands=with_own_commands(own),
+            theme=settings.theme,
+            bell=settings.bell,
+            notifications=settings.notifications,
+            other_owner=self._other_owner,
+            outlives_terminal=self.outlives_terminal,
+            screens=self._screens,
+        )
 
     def announce_facts(self) -> None:
         self._publish(FactsUpdated(self.facts()))

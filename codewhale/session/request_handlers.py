@@ -5,13 +5,14 @@ from typing import Any
 
 import anyio
 
+from codewhale.agents.queued_mail import take_back
 from codewhale.core.errors import UsageError
 from codewhale.protocol import requests
-from codewhale.protocol.replies import Accepted, CommandRan, Reply, Said
+from codewhale.protocol.replies import CommandRan, Reply, Said
 from codewhale.protocol.slash_commands import find_command, read_line
 from codewhale.session.session import Session
 from codewhale.session.slash_handlers import agents as agent_commands
-from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner
+from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner, send_typed
 from codewhale.session.slash_handlers.table import HANDLERS
 from codewhale.tools.walk import list_files
 
@@ -24,7 +25,7 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
             return accepted(await session.manager.followup(agent, text, tail=tail, model=model))
         case requests.CarryOn():
             session.team.folder.mark_used()
-            return await agent_commands.carry_on(session)
+            return await agent_commands.carry_on(session, everybody=False)
         case requests.Confirm(preview_id):
             return await session.previews.confirm(preview_id)
         case requests.Allow(approval_id, how):
@@ -40,6 +41,11 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
         case requests.ListQueued(agent_id):
             inbox = session.team.journal.inbox(session.tree.resolve(agent_id).lineage)
             return [mail.text for mail in inbox if mail.has_words]
+        case requests.TakeBack(agent_id):
+            check_owner(session, "that")
+            return await take_back(
+                session.supervisor, session.team.journal, session.tree.resolve(agent_id).lineage
+            )
         case requests.ListFiles(agent_id):
             workspace = session.tree.resolve(agent_id).spec.workspace
             paths = await anyio.to_thread.run_sync(list_files, Path(workspace), abandon_on_cancel=True)
@@ -60,25 +66,22 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
     if line.kind == "shell":
         return await _run_users_command(session, requests.RunCommand(line.text, request.agent_id))
     if line.kind == "prompt":
-        return await _prompt(session, request.agent_id, line.text)
+        return await send_typed(session, request.agent_id, _not_empty(line.text))
     command = find_command(line.name, session.broadcast.facts().commands)
     if command.needs_screen:
         raise UsageError(f"/{command.name} works only in the terminal UI.")
     if command.needs_owner:
         check_owner(session, f"/{command.name}")
-    if command.name in HANDLERS:
-        return await HANDLERS[command.name](
-            SlashCall(session, line.text, request.agent_id, request.approval_id)
-        )
-    return await _prompt(
-        session, request.agent_id, session.team.extensions.commands[command.name].expand(line.text)
-    )
+    if command.is_own:
+        text = _not_empty(session.team.extensions.commands[command.name].expand(line.text))
+        return accepted(await session.manager.followup(request.agent_id, text), quietly=True)
+    return await HANDLERS[command.name](SlashCall(session, line.text, request.agent_id, request.approval_id))
 
 
-async def _prompt(session: Session, agent_id: str, text: str) -> Accepted:
+def _not_empty(text: str) -> str:
     if not text:
         raise UsageError("The line is empty.")
-    return accepted(await session.manager.followup(agent_id, text), quietly=True)
+    return text
 
 
 async def _run_users_command(session: Session, request: requests.RunCommand) -> CommandRan:

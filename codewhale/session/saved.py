@@ -45,6 +45,8 @@ class Summary:
     children: int = 0
     resumable: int = 0  # interrupted children
     readable: bool = True
+    is_interrupted: bool = False  # Its root is.
+    last_words: str = ""  # the root's answer, or why it stopped
 
     @property
     def id(self) -> str:
@@ -126,7 +128,18 @@ def summaries(workspace: Path) -> list[Summary]:
                 children = list(saved.tree.descendants(saved.tree.root))
                 resumable = sum(child.status == "interrupted" and child.continuable for child in children)
                 title = one_line(saved.journal.meta("title", "")) or "(untitled)"
-                found.append(Summary(folder, title, saved.owner, len(children), resumable))
+                root = saved.tree.root
+                found.append(
+                    Summary(
+                        folder,
+                        title,
+                        saved.owner,
+                        len(children),
+                        resumable,
+                        is_interrupted=root.status == "interrupted",
+                        last_words=one_line(root.result or root.reason or "", 200),
+                    )
+                )
         except StoreError as error:
             found.append(Summary(folder, str(error), readable=False))
     return found

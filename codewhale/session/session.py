@@ -134,9 +134,17 @@ class Session:
             raise UsageError(
                 f"{name!r} is not a mode.{nearest(name, MODES)} The modes are {', '.join(MODES)}."
             )
+        is_wider = MODES.index(mode) > MODES.index(self.team.policy.mode)
         self.team.policy.mode = mode
         self.broadcast.announce_facts()
         await self.team.journal.commit(journal.set_meta("mode", mode), keep=True)
+        if is_wider and self.team.policy.mode == mode and (settled := self.approvals.settle_covered()):
+            self.team.announcer.tell(f"{count(len(settled), 'request')} went ahead, as {mode} mode allows.")
+
+    async def rename(self, title: str) -> None:
+        await self.team.journal.commit(journal.set_meta("title", self.team.keys.redact(title)))
+        self.broadcast.announce_facts()
+        self._standing.save()
 
     async def allow(self, approval_id: str, how: str = "once") -> str | None:
         return await granting.allow(

@@ -103,7 +103,7 @@ _GOODBYE = """\
 **The tests are green.** `fixer` carried on under a new id, and repeated nothing. It works the same after an \
 outage or `kill -9`.
 
-- **Ctrl+T** goes to the agent panel: select `fixer` to read its whole lineage.
+- **Ctrl+T** goes to the agent panel: select `fixer` to see its chain of ids.
 - `/diff fixer` shows its work, and `/help` all the rest.
 - `/quit` ends the tour. Then run `codewhale` in a repository of your own."""
 

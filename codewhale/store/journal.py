@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -113,6 +113,19 @@ class Journal(Database):
                 entry = with_preface_marked(entry)
             rows.append(Row(seq, owner, at_ms, entry))
         return rows if after else without_rewound(rows)
+
+    def said(self, agent_id: str, most: int) -> list[tuple[str, str]]:
+        """The newest of the user's prompts and of the agent's replies, each after its role, the oldest first."""
+        sql = """SELECT body FROM journal WHERE agent_id = ?
+                 AND (body LIKE '{"role":"user"%' OR body LIKE '{"role":"assistant"%"type":"text"%')
+                 ORDER BY seq DESC LIMIT ?"""
+        found: list[tuple[str, str]] = []
+        for (body,) in reversed(self.query(sql, agent_id, most)):
+            with suppress(ValueError):  # Opening the session says what is damaged.
+                entry = _entries().validate_json(body)
+                if entry.role == "assistant" or (entry.role == "user" and entry.source == "user"):
+                    found.append((entry.role, entry.text))
+        return found
 
     def setup(self, setup_id: str | None) -> Setup | None:
         for (body,) in self.query("SELECT body FROM setups WHERE digest = ?", setup_id):

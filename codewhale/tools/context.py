@@ -16,7 +16,7 @@ import anyio
 
 from codewhale.config.keys import Keys
 from codewhale.config.paths import write_private
-from codewhale.core.messages import Json, ToolResult
+from codewhale.core.messages import Attachment, Json, ToolResult
 from codewhale.core.text import clean, clip, size
 from codewhale.runner.tool import Tool
 from codewhale.safety.gate import Gate
@@ -115,6 +115,11 @@ class ToolContext:
         return recording.snapshots.around(
             self.gate.rights.root, recording.author(), recording.save_with_next_entry
         )
+
+    def note_attached(self, attachment: Attachment) -> None:
+        """A file that the user has attached counts as read."""
+        if attachment.seen:
+            self.seen[attachment.path] = attachment.seen
 
     def recall(self, result: ToolResult) -> None:
         """Take up what the agent knew before it was resumed."""

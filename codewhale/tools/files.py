@@ -1,13 +1,10 @@
 """`read`, `write` and `edit`."""
 
-import base64
-import itertools
 import os
-import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TypeVar
 
 import anyio
 from pydantic import Field
@@ -15,20 +12,13 @@ from pydantic import Field
 from codewhale.config.keys import REDACTED
 from codewhale.core.changes import content_hash
 from codewhale.core.errors import ToolError
-from codewhale.core.messages import Image, Json, ToolResult
-from codewhale.core.text import clean, clip, count, diff_counts, nearest, size
+from codewhale.core.messages import Json, ToolResult
+from codewhale.core.text import clip, diff_counts
 from codewhale.runner.tool import Arguments, Call
 from codewhale.tools.context import AgentBoundTool
+from codewhale.tools.reading import DEFAULT_LINES, read_path
 from codewhale.workspace import editing
 from codewhale.workspace.file_states import MAX_EDITED_BYTES, Version, new_file_mode, read_version
-
-DEFAULT_LINES = 2000
-MAX_LINE = 2000
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, which is Anthropic's limit
-# By content: a provider refuses a whole conversation over one image that is not what its name says.
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
-)
 
 
 class ReadArguments(Arguments):
@@ -44,67 +34,19 @@ class Read(AgentBoundTool[ReadArguments]):
 
     async def run(self, call: Call, arguments: ReadArguments) -> ToolResult:
         path = await self.gate.check_read(call, arguments.path)
-        result = await anyio.to_thread.run_sync(self._read, call, path, arguments, abandon_on_cancel=True)
-        self.context.recall(result)
-        return result
-
-    def _read(self, call: Call, path: Path, arguments: ReadArguments) -> ToolResult:
-        name = arguments.path
-        if path.is_dir():
-            entries = (entry for entry in sorted(path.iterdir()) if not self.rights.hidden(entry))
-            return call.result(
-                "\n".join(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
-                or "(empty folder)"
-            )
-        if not path.exists():
-            beside = [
-                entry.name
-                for entry in itertools.islice(path.parent.glob("*"), 2000)
-                if not self.rights.hidden(entry)
-            ]
-            raise ToolError(f"There is no file {name}.{nearest(path.name, beside)}")
-        if not path.is_file():
-            raise ToolError(f"{name} is not a regular file.")
-        with path.open("rb") as raw:
-            start = raw.read(8192)
-        signature = _IMAGE.match(start)
-        length, kind = path.stat().st_size, signature and signature.lastgroup
-        if kind and length <= MAX_IMAGE_BYTES:
-            image = Image(media_type=f"image/{kind}", data=base64.b64encode(path.read_bytes()).decode())
-            return call.result(f"The image {name} ({length:,} bytes).", image=image)
-        if kind or b"\0" in start:
-            what = "an image too large to show" if kind else "binary or UTF-16"
-            raise ToolError(f"{name} is {what} ({length:,} bytes), so it is not shown.")
-        # Before the text: should the file change in between, a later write is refused, not let through.
-        details = (
-            {"path": str(path), "seen": content_hash(path.read_bytes())}
-            if length <= MAX_EDITED_BYTES
-            else None
+        read = partial(
+            read_path,
+            self.rights,
+            path,
+            arguments.path,
+            call.limit - 200,
+            max(1, arguments.offset),
+            arguments.limit,
         )
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # as `edit` sees it
-            return call.result(
-                _page(file, max(1, arguments.offset), arguments.limit, call.limit - 200), details=details
-            )
-
-
-def _page(file: TextIO, first: int, most: int, room: int) -> str:
-    shown: list[str] = []
-    number = 0
-    for number, line in enumerate(_lines(file), 1):
-        if number >= first:
-            room -= size(line) + 8
-            if shown and (len(shown) == most or room < 0):
-                return "\n".join([*shown, f"[The file goes on: read from offset {number}.]"])
-            shown.append(f"{number}\t{line}")
-    return "\n".join(shown) or (f"(The file has only {count(number, 'line')}.)" if number else "(empty file)")
-
-
-def _lines(file: TextIO) -> Iterator[str]:
-    while line := file.readline(MAX_LINE):
-        skipped, rest = 0, line
-        while rest and not rest.endswith("\n"):
-            skipped += len((rest := file.readline(1 << 20)).rstrip("\n"))
-        yield clean(line.rstrip("\n")) + (f"… [{skipped:,} more characters]" if skipped else "")
+        reading = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
+        details = {"path": str(path), "seen": reading.seen} if reading.seen else None
+        self.context.recall(result := call.result(reading.text, details=details, image=reading.image))
+        return result
 
 
 class WriteArguments(Arguments):

@@ -5,13 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Self
 
+from textual import events
+from textual.actions import SkipAction
 from textual.app import SystemCommand
 from textual.markup import escape
 from textual.screen import Screen
 
-from codewhale.core.errors import CodewhaleError, UsageError
+from codewhale.core.errors import CodewhaleError
 from codewhale.core.events import ToolOutput
-from codewhale.core.records import CRASH
+from codewhale.core.records import CRASH, AgentRecord
 from codewhale.core.text import nearest, one_line
 from codewhale.protocol import requests
 from codewhale.protocol.client import Client, OwnerGoneError
@@ -19,8 +21,11 @@ from codewhale.protocol.describe import describe_cut_off
 from codewhale.protocol.events import AgentEvent, AgentUpdated, ClientEvent
 from codewhale.protocol.view import SessionView
 from codewhale.session.warm_up import warm_up
-from codewhale.tui.approval import KEY_OF_OFFER, detail_of
-from codewhale.tui.chat import Block, Chat
+from codewhale.tui.answering import Answering
+from codewhale.tui.approval import Answer
+from codewhale.tui.attention import Attention
+from codewhale.tui.chat import Block
+from codewhale.tui.chats import Chats
 from codewhale.tui.drawing import Painter
 from codewhale.tui.editor import edit_in_editor
 from codewhale.tui.leaving import Departure, Exits, Hosting
@@ -32,7 +37,7 @@ from codewhale.tui.transcript_view import TranscriptView
 
 WARM_UP_SECONDS = 0.3
 QUIT_SECONDS = 3  # between the two presses of Ctrl+C
-_NEXT_MODE = {"plan": "ask", "ask": "edit"}  # `full` is left out, since agents would act on it in passing.
+RETURN_SECONDS = 0.5  # After Esc has led back to the root, one more so soon is not meant to stop it.
 
 
 class WhaleApp(ThemedApp[Departure]):
@@ -41,36 +46,40 @@ class WhaleApp(ThemedApp[Departure]):
         cls, client: Client, draft: str = "", prompt: str | None = None, hosting: Hosting = "owned"
     ) -> Self:
         """`draft` waits in the composer, and `prompt` is sent at once."""
-        events = client.events()
-        if not (first := await anext(events, None)):
+        stream = client.events()
+        if not (first := await anext(stream, None)):
             raise OwnerGoneError("The session was closed just now.", was_begun=False)
         view = SessionView(first)
-        root_chat = Chat(client, view, view.tree.root.lineage)
-        await root_chat.load()
-        return cls(client, events, view, root_chat, draft, (prompt or "").strip(), hosting)
+        chats = Chats(client, view)
+        await chats.in_view.load()
+        return cls(client, stream, view, chats, draft, (prompt or "").strip(), hosting)
 
     def __init__(
         self,
         client: Client,
-        events: AsyncIterator[ClientEvent],
+        stream: AsyncIterator[ClientEvent],
         view: SessionView,
-        root_chat: Chat,
+        chats: Chats,
         draft: str,
         prompt: str,
         hosting: Hosting,
     ) -> None:
         super().__init__()
-        self.view, self._client, self._events = view, client, events
-        self._draft, self._prompt, self._quit_by = draft, prompt, 0.0
+        self.view, self._client, self._events = view, client, stream
+        self._draft, self._prompt = draft, prompt
+        self._quit_by = self._returning_until = 0.0
         theme = view.facts.theme.lower()
         if theme not in self.palettes:
             self.theme_problems.append(f"There is no theme {theme!r}.{nearest(theme, self.palettes)}")
         self.use_theme(theme if theme in self.palettes else "dark")
         painter = Painter(self.palettes[self.theme_name])
-        self.main = MainScreen(client, view, root_chat, painter, list(self.palettes), self.submit)
+        self.main = MainScreen(client, view, chats, painter, list(self.palettes), self.submit)
         self._hosting, self._exits = hosting, Exits(self, view, hosting)
         self._commands = ScreenCommands(self, self.main, view, self._exits)
-        self._lines = LineRunner(self, self.main, client, self._commands.by_name, self._commands.reopen)
+        self._answering = Answering(self, self.main, client, view, self._do)
+        by_name = {**self._commands.by_name, "requests": self._answering.show_requests}
+        self._lines = LineRunner(self, self.main, client, view, by_name, self._commands.reopen)
+        self._attention = Attention(view, self._write_to_terminal)
 
     def get_default_screen(self) -> Screen[Any]:
         return self.main
@@ -98,6 +107,8 @@ class WhaleApp(ThemedApp[Departure]):
         """The line goes with the agent and the request that are on the screen at this instant."""
         approval = self.main.approval_box.answerable
         request = requests.RunLine(text, self.main.chat.record.id, approval.id if approval else None)
+        if approval and text.startswith(("/allow", "/deny")):
+            self.main.approval_box.answered_id = approval.id
         self.main.transcript.action_follow()
         self._do(partial(self._lines.run, request), draft=text)
 
@@ -105,15 +116,40 @@ class WhaleApp(ThemedApp[Departure]):
         self.main.transcript.picked = None
         self._do(partial(self._commands.copy, event.text))
 
-    def action_escape(self) -> None:
-        record = self.main.chat.record
-        if call_id := self._lines.newest_command():
-            self._do(partial(self._client.request, requests.StopCommand(call_id)))
-        elif not self.main.composer.close_popup() and record.live:
-            self._do(partial(self._client.request, requests.RunLine("/interrupt", record.id)))
+    async def on_event(self, event: events.Event) -> None:
+        """Whatever is typed or pasted on the main screen is for the composer, unless the search has the focus."""
+        is_typed = isinstance(event, events.Key) and event.is_printable and not event.is_forwarded
+        is_text = is_typed or isinstance(event, events.Paste)
+        if is_text and self.focused in (self.main.panel, self.main.transcript):
+            self.main.action_to_composer()
+        await super().on_event(event)
 
-    def action_copy_or_quit(self) -> None:
+    def on_main_screen_updated(self) -> None:
+        self._attention.update()
+
+    def on_unmount(self) -> None:
+        self._attention.restore_title()
+
+    async def action_escape(self) -> None:
+        """It goes back one step, and only with nothing left to go back from does it stop the root."""
+        main = self.main
+        await main.composer.catch_up()
+        if main.search.display or main.focused is main.transcript:
+            main.action_to_composer()
+        elif main.composer.close_popup():
+            return
+        elif call_id := self._lines.newest_command():
+            self._do(partial(self._client.request, requests.StopCommand(call_id)))
+        elif main.focused is main.panel or not main.chat.record.is_root:
+            main.action_to_composer()
+            main.look_at(self.view.tree.root.lineage)
+            self._returning_until = time.monotonic() + RETURN_SECONDS
+        elif time.monotonic() >= self._returning_until:
+            self._interrupt(self.view.tree.root)
+
+    async def action_ctrl_c(self) -> None:
         transcript, composer = self.main.transcript, self.main.composer
+        await composer.catch_up()
         if transcript.picked:
             transcript.action_copy()
         elif composer.selected_text:
@@ -123,51 +159,51 @@ class WhaleApp(ThemedApp[Departure]):
         elif time.monotonic() < self._quit_by:
             self._do(self._exits.leave)
         else:
+            self._interrupt(self.view.tree.root)
             self._quit_by = time.monotonic() + QUIT_SECONDS
             self.notify("Press Ctrl+C again to quit.", timeout=QUIT_SECONDS)
+
+    def action_stop_agent(self) -> None:
+        if self.main.composer.selected_text or self.main.search.display:
+            raise SkipAction  # There the key cuts text.
+        self._interrupt(self.main.chat.record)
 
     async def action_quit(self) -> None:
         self._do(self._exits.leave)
 
     def action_cycle_mode(self) -> None:
-        mode = _NEXT_MODE.get(self.view.facts.mode, "plan")
-        self._do(partial(self._lines.run, requests.RunLine(f"/mode {mode}")))
+        self._answering.cycle_mode()
 
-    def action_on_selected(self, command: str) -> None:
-        self._do(partial(self._lines.run, requests.RunLine(f"/{command} {self.main.chat.record.id}")))
+    def action_answer(self, answer: Answer) -> None:
+        self._answering.answer_what_is_shown(answer)
 
-    def action_answer(self, key: str) -> None:
-        """The answer names the request that is on the screen now, whatever waits by the time that it arrives."""
-        if not (approval := self.main.approval_box.answerable):
-            return
-        ways = {"^Y": "once", **{KEY_OF_OFFER[offer.name]: offer.name for offer in approval.offers}}
-        if key == "^N":
-            self._do(partial(self._client.request, requests.Deny(approval.id)))
-        elif key in ways:
-            self._do(partial(self._allow, approval.id, ways[key]))
+    def action_requests(self) -> None:
+        self._do(self._answering.show_requests)
 
-    def action_inspect(self) -> None:
-        from codewhale.tui.dialogs import Viewer
+    def action_agent_menu(self) -> None:
+        from codewhale.tui.finding import choose_command
 
-        async def inspect() -> None:
-            if not approval:
-                raise UsageError("No request waits for an answer.")
-            viewer = Viewer(approval.title, detail_of(approval), self.main.transcript.painter, "allow once")
-            if await viewer.ask(self):
-                await self._allow(approval.id, "once")
+        async def choose(record: AgentRecord) -> None:
+            if line := await choose_command(self, record):
+                await self._lines.run(requests.RunLine(line))
 
-        approval = self.main.approval_box.approval
-        self._do(inspect)
+        self._do(partial(choose, self.main.chat.record))
+
+    def action_find_agent(self) -> None:
+        from codewhale.tui.finding import find_agent
+
+        self._do(partial(find_agent, self, self.main, self.view))
+
+    def action_find_prompt(self) -> None:
+        from codewhale.tui.finding import find_prompt
+
+        self._do(partial(find_prompt, self, self.main))
 
     def action_edit_draft(self) -> None:
         async def edit() -> None:
             self.main.composer.set_text(await edit_in_editor(self, self.main.composer.whole_text))
 
         self._do(edit)
-
-    def bell(self) -> None:
-        if not self._batch_count:  # Otherwise the editor has the terminal.
-            super().bell()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for command in self.view.facts.commands.values():
@@ -196,8 +232,13 @@ class WhaleApp(ThemedApp[Departure]):
         self.view.approvals = []
         self._do(partial(self._client.request, requests.ListQueued("root")))
 
-    async def _allow(self, approval_id: str, how: str) -> None:
-        await self._lines.show(await self._client.request(requests.Allow(approval_id, how)))
+    def _interrupt(self, record: AgentRecord) -> None:
+        if record.live:
+            self._do(partial(self._client.request, requests.RunLine("/interrupt", record.id)))
+
+    def _write_to_terminal(self, codes: str) -> None:
+        if self._driver and not self.is_headless and not self._batch_count:  # Otherwise the editor has it.
+            self._driver.write(codes)
 
     def _do(self, work: Callable[[], Awaitable[object]], draft: str = "") -> None:
         """Run it beside the keys. A refusal is shown, and `draft` then goes back into the composer."""

@@ -1,74 +1,96 @@
-"""The oldest request in the approval queue. It takes no focus, and no key that types."""
+"""One request of the approval queue, under the transcript. It takes no focus, and no key that types."""
 
 import re
 import time
+from typing import Literal
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 
 from codewhale.core.approvals import Approval
-from codewhale.core.text import one_line
+from codewhale.core.text import count, one_line
 from codewhale.core.tree import Tree
 from codewhale.tui.bars import Bar, buttons
 from codewhale.tui.chat import Block
 from codewhale.tui.drawing import Painter
 from codewhale.tui.transcript_view import TranscriptView
 
-GRACE_SECONDS = (
-    0.3  # A new request ignores keys for so long, so that an answer to the last cannot land on it.
-)
-MAX_LINES = 10
-MAX_OFFER_LENGTH = 150
-KEY_OF_OFFER = {"always": "^R", "prefix": "^S", "session": "^S"}  # No request offers both of the last two.
+# A new request ignores keys for so long, so that an answer to the last cannot land on it.
+GRACE_SECONDS = 0.3
+# It is longer for one that takes the place of a request which the user may have been about to answer.
+SWAP_GRACE_SECONDS = 1.0
+OTHER_ROWS = 10  # of the screen: the composer, the status, and this box's border, heading and keys
+MIN_LINES = 3
+
+Answer = Literal["allow", "deny", "grant"]
+
+
+def heading_of(approval: Approval, agents: Tree) -> str:
+    return one_line(f"? {agents.records[approval.agent_id].name} asks to {approval.title}", 300)
+
+
+def answer_keys(approval: Approval, target: str) -> list[tuple[str, str, str]]:
+    """`target` is who has the action `answer`, for a click."""
+    keys = [("^Y", "allow once", f"{target}.answer('allow')"), ("^N", "deny", f"{target}.answer('deny')")]
+    if approval.offers:
+        keys.append(("^S", "stop asking…", f"{target}.answer('grant')"))
+    return keys
 
 
 class ApprovalBox(Vertical):
     def __init__(self, painter: Painter) -> None:
         super().__init__()
         self.approval: Approval | None = None
+        self.answered_id = ""  # of the last request that was answered on this screen
         self.detail = TranscriptView(painter, follow=False)
         self.detail.can_focus = False
         self._title, self._keys = Bar(classes="title"), Bar()
-        self._shown_at = 0.0
+        self._answerable_at, self._agent_in_view = 0.0, ""
 
     def compose(self) -> ComposeResult:
         yield from (self._title, self.detail, self._keys)
 
     @property
     def answerable(self) -> Approval | None:
-        return self.approval if time.monotonic() - self._shown_at >= GRACE_SECONDS else None
+        return self.approval if time.monotonic() >= self._answerable_at else None
 
-    def present(self, pending: list[Approval], agents: Tree) -> None:
-        approval, self.display = next(iter(pending), None), bool(pending)
+    def present(self, pending: list[Approval], agents: Tree, agent_in_view: str, width: int) -> None:
+        """The request of the agent in view comes first. Otherwise the one that is shown stays, or the oldest comes."""
+        own = [approval for approval in pending if approval.agent_id == agent_in_view] or pending
+        approval = self.approval if self.approval in own else next(iter(own), None)
+        if approval != self.approval:
+            was_expected = not self.approval or self.approval.id == self.answered_id
+            grace = (
+                GRACE_SECONDS if was_expected or agent_in_view != self._agent_in_view else SWAP_GRACE_SECONDS
+            )
+            self.approval, self._answerable_at = approval, time.monotonic() + grace
+            self.detail.show([_detail_of(approval)] if approval else [])
+            self.detail.top = (0, 0)
+        self._agent_in_view, self.display = agent_in_view, bool(approval)
         if approval:
-            asker = agents.records[approval.agent_id].name
-            title = one_line(f"? {asker} asks to {approval.title}", 200)
-            if len(pending) > 1:
-                title += f"   (+{len(pending) - 1} more)"
-            self._title.show(Content(title), layout=True)
-        if approval is self.approval:
-            return
-        self.approval, self._shown_at = approval, time.monotonic()
-        if approval:
-            block = detail_of(approval)
-            lines = len(self.detail.painter.lines(block, self.screen.size.width - 6, False))
-            room = min(MAX_LINES, self.screen.size.height // 4)
-            self.detail.show([block])
-            self.detail.top, self.detail.display = (0, 0), bool(approval.detail)
-            self.detail.styles.height = min(lines, room)
-            keys = [("^Y", "allow once", "app.answer('^Y')"), ("^N", "deny", "app.answer('^N')")]
-            if lines > room:
-                keys.append(("^L", f"see all {lines} lines", "app.inspect"))
-            rows = [buttons(keys) + Content.styled("or /deny\xa0REASON", "$muted")]
-            for offer in approval.offers:
-                key = KEY_OF_OFFER[offer.name]
-                label = one_line(offer.label, MAX_OFFER_LENGTH)
-                rows.append(buttons([(key, label, f"app.answer('{key}')")], gap=""))
-            self._keys.update(Content("\n").join(rows))
+            self._title.show(Content(heading_of(approval, agents)), layout=True)
+            self._fit(approval, len(pending) - 1, width)
+
+    def _fit(self, approval: Approval, others: int, width: int) -> None:
+        """A long text takes all but a fifth of the screen."""
+        lines = len(self.detail.painter.lines(self.detail.blocks[0], width - 6, False))
+        room = max(MIN_LINES, self.screen.size.height * 4 // 5 - OTHER_ROWS)
+        self.detail.display, self.detail.styles.height = bool(approval.detail), min(lines, room)
+        unseen = [f"all {lines:,} lines"] if lines > room else []
+        if others:
+            unseen.append(count(others, "more request"))
+        keys = buttons(answer_keys(approval, "app")) + Content.styled("or /deny REASON", "$muted")
+        if unseen:
+            more = buttons([("^L", f"see {' and '.join(unseen)}", "app.requests")], gap="")
+            keys += ("   " if keys.cell_length + more.cell_length + 7 <= width else "\n") + more
+        self._keys.show(keys, layout=True)
 
 
-def detail_of(approval: Approval) -> Block:
-    if approval.syntax == "diff":  # The diff's header is dropped, since the title names the file.
-        return Block("diff", re.sub(r"\A--- .*\n\+\+\+ .*\n", "", approval.detail))
-    return Block("plain", approval.detail)
+def _detail_of(approval: Approval) -> Block:
+    if approval.syntax == "diff" and approval.detail.count("\n+++ ") == 1:
+        # The heading names the only file, but for a merge's.
+        name = approval.detail.partition("\n")[0].removeprefix("--- ")
+        if approval.title.endswith(name):
+            return Block("diff", re.sub(r"\A--- .*\n\+\+\+ .*\n", "", approval.detail))
+    return Block("diff" if approval.syntax == "diff" else "plain", approval.detail)

@@ -1,5 +1,6 @@
 """The single lines of the screen: the status, the panel's heading, and rows of keys."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from textual.style import Style
 from textual.widgets import Static
 
 from codewhale.core.messages import Json
-from codewhale.core.records import AgentRecord
+from codewhale.core.records import AgentRecord, Mode
 from codewhale.core.text import one_line
 from codewhale.core.todos import describe_todos
 from codewhale.protocol.view import SessionView
@@ -35,14 +36,16 @@ def buttons(keys: Iterable[tuple[str, str, str]], gap: str = "   ") -> Content:
     return row
 
 
-def status_line(view: SessionView, record: AgentRecord, branch: str, panel_hidden: bool) -> Content:
-    facts, mode, window = [], view.facts.mode, view.windows.get(record.spec.model)
+def status_line(
+    view: SessionView, record: AgentRecord, mode: Mode, branch: str, panel_hidden: bool
+) -> Content:
+    facts, window = [], view.windows.get(record.spec.model)
     if record.spec.effort:
         facts.append(str(record.spec.effort))
     if window and record.context_tokens:
         facts.append(f"context {record.context_tokens / window:.0%}")
     if panel_hidden and len(view.tree.members) > 1:
-        facts.append(f"{team_summary(view) or 'agents'} ^T")
+        facts.append(f"{_joined(team_counts(view)[:2]).plain or 'agents'} ^T")
     if view.usage.tokens:
         facts.append(view.usage.describe())
     if branch:
@@ -55,23 +58,31 @@ def status_line(view: SessionView, record: AgentRecord, branch: str, panel_hidde
     )
 
 
-def panel_heading(view: SessionView) -> Content:
-    facts = " · ".join(filter(None, [team_summary(view), view.usage.short_cost()]))
-    return Content.assemble(("Agents ", "bold"), ("^T  ", "$primary"), (facts, "$muted"))
+def panel_heading(view: SessionView, width: int) -> Content:
+    """What does not fit is left out: first the cost, then the title, then the last counts."""
+    title, counts = Content.assemble(("Agents ", "bold"), ("^T  ", "$primary")), team_counts(view)
+    cost = [Content.styled(view.usage.short_cost(), "$muted")] if view.usage.short_cost() else []
+    versions = [title + _joined([*counts, *cost]), title + _joined(counts)]
+    versions += [_joined(counts[:most]) for most in range(len(counts), 0, -1)]
+    return next((version for version in versions if version.cell_length <= width), versions[-1])
 
 
 def viewing_line(record: AgentRecord) -> Content:
     if record.is_root:
         return Content()
-    return Content(one_line(f"{record.name} · {record.spec.role} · Alt+Up leads to the root", 200))
+    keys = [("Esc", "back to the root", "app.escape")]
+    if record.live:
+        keys.append(("^X", "stop", "app.stop_agent"))
+    return Content(one_line(f"{record.name} · {record.spec.role}", 100)) + "   " + buttons(keys)
 
 
-def placeholder(record: AgentRecord) -> Content:
+def placeholder(record: AgentRecord, has_queued: bool) -> Content:
     """What a text would do to this agent."""
     verb = "Message" if record.is_root else "Follow up with"
     if record.live:
         verb = "Steer"
-    return Content(f"{verb} {one_line(record.name)}…")
+    hint = "  Up takes the queued message back" if has_queued else ""
+    return Content(f"{verb} {one_line(record.name)}…{hint}")
 
 
 def todo_lines(todos: list[Json]) -> Content:
@@ -81,10 +92,20 @@ def todo_lines(todos: list[Json]) -> Content:
     return Content("\n".join(one_line(line, 200) for line in shown))
 
 
-def team_summary(view: SessionView) -> str:
-    children = [members[-1].status for members in list(view.tree.members.values())[1:]]
-    counts = [(children.count(status), status) for status in ("running", "waiting", "queued", "interrupted")]
-    return " · ".join([f"{number} {status}" for number, status in counts if number][:2])
+def team_counts(view: SessionView) -> list[Content]:
+    """Those that wait for the user count as blocked, and not as running."""
+    asking = {approval.agent_id for approval in view.approvals}
+    children = [members[-1] for members in list(view.tree.members.values())[1:]]
+    statuses = Counter(child.status for child in children if child.id not in asking)
+    counts = [Content.styled(f"{len(asking)} blocked", "bold $warning")] if asking else []
+    for status in ("running", "interrupted", "failed", "queued", "waiting"):
+        if statuses[status]:
+            counts.append(Content.styled(f"{statuses[status]} {status}", "$muted"))
+    return counts
+
+
+def _joined(facts: list[Content]) -> Content:
+    return Content.styled(" · ", "$muted").join(facts)
 
 
 def git_branch(root: Path) -> str:

@@ -19,7 +19,7 @@ from codewhale.protocol.requests import ListQueued
 from codewhale.protocol.transcript import Item, ItemKind, Transcript, status_item
 from codewhale.protocol.view import SessionView
 
-Kind = ItemKind | Literal["queued", "info", "diff", "table", "plain"]
+Kind = ItemKind | Literal["queued", "info", "diff", "table", "plain", "heading"]
 
 MANY_ROWS = 200  # More are folded in a thread, so that agents and keys go on meanwhile.
 
@@ -35,6 +35,7 @@ class Block:
     state: str = ""  # of a call that has no result
     expanded: bool = False
     at_ms: int = 0  # when it happened, which places a note among the rows
+    first_lines: tuple[int, int] | None = None  # of a piece of a hunk: its first old and new line numbers
     drawn: tuple[object, list[Strip]] | None = field(default=None, repr=False)
 
     @property
@@ -68,27 +69,22 @@ def paragraphs(text: str) -> list[str]:
 
 
 class Chat:
-    def __init__(self, client: Client, view: SessionView, lineage: str) -> None:
+    def __init__(self, client: Client, view: SessionView, lineage: str, notes: list[Block]) -> None:
+        """`notes` are the blocks that only the user sees. Their list outlasts this chat, and grows."""
         self.blocks: list[Block] = []
         self.transcript = Transcript(view.tree)
+        self.queued: list[str] = []
         self.is_stale = True  # There may be rows or mail that it has not loaded.
         self._client, self._view, self._lineage = client, view, lineage
         self._settled = 0  # The blocks after so many are made anew on each update.
         self._unfinished: list[tuple[Item, Block]] = []
-        self._notes: list[Block] = []
-        self._queued: list[str] = []
+        self._notes, self._notes_placed = notes, 0
         self._stream: list[Block] = []
         self._streamed: tuple[list[str], int] = ([], 0)
 
     @property
     def record(self) -> AgentRecord:
         return self._view.tree.newest(self._lineage)
-
-    def add_note(self, block: Block) -> Block:
-        """Add a block that only the user sees. It goes after all that has happened so far."""
-        block.at_ms = time.time_ns() // 1_000_000
-        self._notes.append(block)
-        return block
 
     async def load(self) -> None:
         """Catch up with the journal. Only one call may be under way."""
@@ -104,9 +100,10 @@ class Chat:
             else:
                 new_blocks = self._fold(rows, agent_id)
             with suppress(OwnerGoneError):  # The history can still be read.
-                self._queued = await self._client.request(ListQueued(agent_id))
-        self.blocks[self._settled :] = heapq.merge(new_blocks, self._notes, key=lambda block: block.at_ms)
-        self._settled, self._notes = len(self.blocks), []
+                self.queued = await self._client.request(ListQueued(agent_id))
+        notes = self._notes[self._notes_placed :]
+        self.blocks[self._settled :] = heapq.merge(new_blocks, notes, key=lambda block: block.at_ms)
+        self._settled, self._notes_placed = len(self.blocks), len(self._notes)
 
     def update(self) -> None:
         """Bring the end of the blocks up to date with what the agent is doing."""
@@ -123,7 +120,7 @@ class Chat:
         elif record.status not in ("running", "completed"):
             status = status_item(record)
             now.append(Block(status.kind, status.text))
-        self.blocks[self._settled :] = [*now, *(Block("queued", text) for text in self._queued)]
+        self.blocks[self._settled :] = [*now, *(Block("queued", text) for text in self.queued)]
 
     def _fold(self, rows: list[Row], newest_id: str) -> list[Block]:
         blocks = []

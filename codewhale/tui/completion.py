@@ -12,6 +12,7 @@ MAX_SHOWN = 8
 class Completion:
     text: str  # replaces the word before the cursor
     hint: str = ""
+    goes_on: bool = False  # It is a folder, so no space follows it.
 
 
 def best_matches(typed: str, names: Iterable[str], most: int = MAX_SHOWN) -> list[str]:
@@ -22,7 +23,7 @@ def best_matches(typed: str, names: Iterable[str], most: int = MAX_SHOWN) -> lis
 
     def rank(name: str) -> tuple[bool, bool, bool, int, str]:
         lower = name.lower()
-        last = lower.rpartition("/")[2]
+        last = lower.rstrip("/").rpartition("/")[2]
         return (
             not (last.startswith(typed) or lower.startswith(typed)),
             typed not in last,

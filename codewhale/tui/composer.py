@@ -1,6 +1,5 @@
 """Where the user types."""
 
-import re
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -9,10 +8,12 @@ from textual import events
 from textual.binding import Binding
 from textual.widgets import Static, TextArea
 
-from codewhale.core.text import count, one_line, printable
+from codewhale.core.mentions import mention_being_typed
+from codewhale.core.text import one_line, printable
 from codewhale.tui.completion import Completion
+from codewhale.tui.pastes import Pastes, image_mention
+from codewhale.tui.prompt_history import PromptHistory
 
-LARGE_PASTE = 2000  # A paste of so many characters, or of 15 lines, is folded into a label.
 CATCH_UP_SECONDS = 5  # The wait has a limit, because a composer that has crashed never answers.
 
 Completer = Callable[[str], Awaitable[list[Completion]]]  # takes the text before the cursor
@@ -22,23 +23,30 @@ class Composer(TextArea):
     BINDINGS = [Binding("ctrl+shift+z", "redo")]
 
     def __init__(
-        self, completer: Completer, popup: Static, history: list[str], submit: Callable[[str], None]
+        self,
+        completer: Completer,
+        popup: Static,
+        history: PromptHistory,
+        submit: Callable[[str], None],
+        take_back: Callable[[], Awaitable[str]],
     ) -> None:
+        """`take_back` gives the newest text that is queued, if there is one."""
         super().__init__(compact=True, highlight_cursor_line=False)
         self.cursor_blink = False  # An idle screen then costs no CPU.
-        self._completer, self._popup, self._hand_over = completer, popup, submit
+        self.prompts = history
+        self._completer, self._popup, self._hand_over, self._take_back = completer, popup, submit, take_back
         self._offers: list[Completion] = []
         self._chosen, self._offered_for = 0, ""
-        self._history, self._back, self._draft = history, 0, ""
-        self._pastes: dict[str, str] = {}
+        self._back, self._draft = 0, ""  # how far Up has gone into the history, and what was typed before
+        self._pastes = Pastes()
 
     @property
     def whole_text(self) -> str:
-        return re.sub(r"\[pasted #\d+: [^]]+]", lambda match: self._pastes.get(match[0], match[0]), self.text)
+        return self._pastes.unfolded(self.text)
 
     def set_text(self, text: str) -> None:
         """Replace the text in one edit, which can be undone."""
-        self.replace(self._fold_if_large(text), (0, 0), self.document.end)
+        self.replace(self._pastes.folded(text), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
 
     async def catch_up(self) -> None:
@@ -61,6 +69,12 @@ class Composer(TextArea):
             if event.key == "tab" and self._wants_completion():
                 await self._complete()
         match event.key:
+            case "enter" if self._text_before_cursor().endswith("\\"):
+                self.action_delete_left()
+                self.insert("\n")
+            case "backspace" | "delete" | "ctrl+w" if label := self._label_to_delete(event.key):
+                line = self.cursor_location[0]
+                self.delete((line, label[0]), (line, label[1]), maintain_selection_offset=False)
             case "enter" if self._word_is_incomplete():
                 self._accept()
             case "enter":
@@ -73,9 +87,9 @@ class Composer(TextArea):
                 step = 1 if event.key == "down" else -1
                 self._show_offers(self._offers, (self._chosen + step) % len(self._offers))
             case "up" if row == 0:
-                self._recall(1)
+                await self._recall(1)
             case "down" if row == self.wrapped_document.height - 1:
-                self._recall(-1)
+                await self._recall(-1)
             case key if (
                 not event.is_printable
                 and (bound := self.screen.active_bindings.get(key))
@@ -89,7 +103,10 @@ class Composer(TextArea):
         event.prevent_default()
 
     async def _on_paste(self, event: events.Paste) -> None:
-        event.text = self._fold_if_large(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        if mention := image_mention(event.text):
+            event.text = f" {mention} " if self._word_at_cursor() else f"{mention} "
+        else:
+            event.text = self._pastes.folded(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         event.stop()
 
     def on_text_area_changed(self) -> None:
@@ -108,18 +125,20 @@ class Composer(TextArea):
         return self.get_text_range((0, 0), self.cursor_location)[-2000:]
 
     def _wants_completion(self) -> bool:
-        return bool(re.search(r"^/|(^|\s)@\S*$", self._text_before_cursor()))
-
-    def _fold_if_large(self, text: str) -> str:
-        if len(text) < LARGE_PASTE and text.count("\n") < 15 and printable(text) == text:
-            return text
-        label = f"[pasted #{len(self._pastes) + 1}: {count(len(text.splitlines()), 'line')}]"
-        self._pastes[label] = text
-        return label
+        before = self._text_before_cursor()
+        return before.startswith("/") or bool(mention_being_typed(before))
 
     def _word_at_cursor(self) -> str:
         row, column = self.cursor_location
-        return self.document.get_line(row)[:column].rpartition(" ")[2]
+        before = self.document.get_line(row)[:column][-2000:]
+        mention = mention_being_typed(before)
+        return mention[0] if mention else before.rpartition(" ")[2]
+
+    def _label_to_delete(self, key: str) -> tuple[int, int] | None:
+        row, column = self.cursor_location
+        if not self.selection.is_empty:
+            return None
+        return self._pastes.label_over(self.document.get_line(row), column if key == "delete" else column - 1)
 
     def _word_is_incomplete(self) -> bool:
         """Whether there are offers for the word at the cursor, and it is not yet one of them."""
@@ -129,7 +148,8 @@ class Composer(TextArea):
     def _accept(self) -> None:
         row, column = self.cursor_location
         start = (row, column - len(self._word_at_cursor()))
-        self.replace(f"{printable(self._offers[self._chosen].text)} ", start, (row, column))
+        offer = self._offers[self._chosen]
+        self.replace(printable(offer.text) + ("" if offer.goes_on else " "), start, (row, column))
         self._show_offers([])
 
     def _show_offers(self, offers: list[Completion], chosen: int = 0) -> None:
@@ -146,15 +166,19 @@ class Composer(TextArea):
 
     def _submit(self) -> None:
         if text := self.whole_text.strip():
-            if self._history[-1:] != [text]:
-                self._history.append(text)
+            self.prompts.add(text)
             self._back = 0
             self.clear()
             self._show_offers([])
             self._hand_over(text)
 
-    def _recall(self, step: int) -> None:
-        if 0 <= self._back + step <= len(self._history):
+    async def _recall(self, step: int) -> None:
+        if step > 0 and not self.text and (queued := await self._take_back()):
+            self._back = 0
+            self.set_text(queued)
+            return
+        prompts = await self.prompts.newest_first()
+        if 0 <= self._back + step <= len(prompts):
             self._draft = self._draft if self._back else self.whole_text
             self._back += step
-            self.set_text(self._history[-self._back] if self._back else self._draft)
+            self.set_text(prompts[self._back - 1] if self._back else self._draft)

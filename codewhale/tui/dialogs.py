@@ -1,6 +1,8 @@
-"""The screens that the user opens over the main one: a list, a question, a text."""
+"""The screens that the user opens over the main one: a list, a menu, a question."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import anyio
@@ -14,11 +16,7 @@ from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
 from codewhale.core.text import printable
-from codewhale.tui.bars import buttons
-from codewhale.tui.chat import Block
 from codewhale.tui.completion import best_matches
-from codewhale.tui.drawing import Painter
-from codewhale.tui.transcript_view import TranscriptView
 
 MAX_LISTED = 300
 
@@ -46,22 +44,27 @@ class Dialog(ModalScreen[T | None]):
         return answers[0]
 
 
+Search = Callable[[str], Mapping[str, str | Content]]  # from what is typed to the lines to list, by value
+
+
 class Picker(Dialog[str]):
     BINDINGS = [Binding(key, f"move('{action}')") for key, action in (
-        ("up", "cursor_up"), ("down", "cursor_down"), ("pageup", "page_up"), ("pagedown", "page_down"),
+        ("up", "cursor_up"), ("down,ctrl+r", "cursor_down"), ("pageup", "page_up"), ("pagedown", "page_down"),
     )]  # fmt: skip
 
     def __init__(
         self,
         title: str,
-        choices: Mapping[str, str],
+        choices: Mapping[str, str] | Search,
         current: str | None = None,
         preview: Callable[[str], None] = lambda _: None,
         free: bool = False,
     ) -> None:
         """`choices` map each value to its line. With `free`, a text that matches none is the answer."""
         super().__init__(title)
-        self._choices, self._current, self._preview, self._free = choices, current, preview, free
+        self._search = choices if callable(choices) else partial(_matching, choices)
+        self._current, self._preview, self._free = current, preview, free
+        self._typed = ""
         self._list = OptionList(compact=True)
         self._list.can_focus = False
 
@@ -88,17 +91,30 @@ class Picker(Dialog[str]):
     async def action_move(self, action: str) -> None:
         await self._list.run_action(action)
 
+    def search_again(self) -> None:
+        """For when more has become known about the choices."""
+        if self._typed:
+            self._fill(self._typed)
+
     def _fill(self, typed: str) -> None:
-        lines = {line: value for value, line in self._choices.items()}
-        matching = best_matches(typed, lines, MAX_LISTED) if typed else list(lines)[:MAX_LISTED]
-        shown = {lines[line]: line for line in matching}
+        self._typed, shown = typed, dict(islice(self._search(typed).items(), MAX_LISTED))
         if self._free and typed and typed not in shown:
             shown[typed] = f"Use “{typed}”"
-        self._list.set_options(Option(Content(printable(line)), id=value) for value, line in shown.items())
+        self._list.set_options(
+            Option(Content(printable(line)) if isinstance(line, str) else line, id=value)
+            for value, line in shown.items()
+        )
         if self._current in shown and not typed:
             self._list.highlighted = list(shown).index(self._current)
         else:
             self._list.highlighted = 0
+
+
+def _matching(choices: Mapping[str, str], typed: str) -> Mapping[str, str]:
+    if not typed:
+        return choices
+    values = {line: value for value, line in choices.items()}
+    return {values[line]: line for line in best_matches(typed, values, MAX_LISTED)}
 
 
 class Menu(Dialog[str]):
@@ -106,13 +122,24 @@ class Menu(Dialog[str]):
 
     BINDINGS = [Binding("ctrl+c", "ctrl_c", priority=True)]
 
-    def __init__(self, title: str, choices: Mapping[str, str], on_ctrl_c: str | None = None) -> None:
+    def __init__(
+        self,
+        title: str,
+        choices: Mapping[str, str],
+        on_ctrl_c: str | None = None,
+        starts_on_esc: bool = False,
+    ) -> None:
+        """`starts_on_esc` is for choices that a stray Enter must not take."""
         super().__init__(title)
-        self._choices, self._on_ctrl_c = choices, on_ctrl_c
+        self._choices, self._on_ctrl_c, self._starts_on_esc = choices, on_ctrl_c, starts_on_esc
 
     def compose(self) -> ComposeResult:
-        options = [Option(Content(f" {key}    {label}"), id=key) for key, label in self._choices.items()]
-        yield Vertical(self.heading, OptionList(*options, Option(" Esc  Stay here"), compact=True))
+        options = [
+            Option(Content(f" {key}    {printable(label)}"), id=key) for key, label in self._choices.items()
+        ]
+        choices = OptionList(*options, Option(" Esc  Go back"), compact=True)
+        choices.highlighted = len(options) if self._starts_on_esc else 0
+        yield Vertical(self.heading, choices)
 
     def on_key(self, event: events.Key) -> None:
         if event.key.lower() in self._choices and self.is_current:
@@ -135,42 +162,3 @@ class Question(Dialog[str]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip() or None)
-
-
-class Viewer(Dialog[bool]):
-    BINDINGS = [
-        Binding("up", "scroll(-1)", priority=True),
-        Binding("down", "scroll(1)", priority=True),
-        Binding("pageup", "scroll(-15)"),
-        Binding("pagedown,space", "scroll(15)", priority=True),
-        Binding("enter", "confirm", priority=True),
-        Binding("q", "dismiss"),
-    ]
-
-    def __init__(self, title: str, block: Block, painter: Painter, confirm: str = "") -> None:
-        """With `confirm`, Enter answers True."""
-        super().__init__(title)
-        self._confirm = confirm
-        # The text is cut into pieces, so that only the part in view is drawn.
-        lines = block.text.split("\n")
-        blocks = [Block(block.kind, "\n".join(lines[at : at + 200])) for at in range(0, len(lines), 200)]
-        self._text = TranscriptView(painter, blocks, follow=False)
-        self._text.spaced = False
-
-    def compose(self) -> ComposeResult:
-        keys = [("Esc", "close", "screen.dismiss")]
-        if self._confirm:
-            keys.insert(0, ("Enter", self._confirm, "screen.confirm"))
-        yield Vertical(self.heading, self._text, Static(buttons(keys)))
-
-    def on_mount(self) -> None:
-        """Make the dialog as tall as its text, as far as the screen allows."""
-        width, text = min(120, self.app.size.width * 9 // 10) - 6, self._text
-        lines = sum(len(text.painter.lines(block, width, False)) for block in text.blocks[:2])
-        self.query_one(Vertical).styles.height = lines + 6 + self.heading.visual.get_height({}, width) - 1
-
-    def action_scroll(self, lines: int) -> None:
-        self._text.scroll_by(lines)
-
-    def action_confirm(self) -> None:
-        self.dismiss(bool(self._confirm))

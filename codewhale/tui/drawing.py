@@ -12,6 +12,7 @@ from textual.strip import Strip
 from codewhale.core.text import clip, count, diff_counts, one_line, printable
 from codewhale.protocol.describe import describe_call
 from codewhale.tui.chat import Block
+from codewhale.tui.diff_text import numbered_lines
 from codewhale.tui.themes import Palette
 
 MAX_DRAWN_BYTES = 200_000
@@ -54,7 +55,9 @@ class Painter:
             case "tool":
                 return self._draw_tool(block, width, expanded)
             case "diff":
-                return self._draw_diff(text, width)
+                return self._draw_diff(text, width, block.first_lines)
+            case "heading":
+                return self._wrap(text, width, f"bold on {palette.surface}", fill=True)
             case "user":
                 shown = text if expanded else _first_lines(text)
                 lead = ("› ", f"bold {palette.primary}")
@@ -114,19 +117,32 @@ class Painter:
         if expanded:
             source = clip(block.source, MAX_DRAWN_BYTES)
             return lines + self._wrap(source, width, palette.muted, indent, repeat=True)
-        newest = block.text.replace("\r", "\n").splitlines()[-LIVE_LINES:]
+        output = block.text
+        if result and failed:  # Its very last line stands beside the title, unless that is too long.
+            output = result.content.strip()[-2000:]
+            if not note.endswith("…"):
+                output = output.rpartition("\n")[0].rstrip()
+        newest = output.replace("\r", "\n").splitlines()[-LIVE_LINES:]
+        if failed:
+            tail = "\n".join(line[: 2 * width] for line in newest)
+            return lines + (self._wrap(tail, width, palette.muted, indent, repeat=True) if tail else [])
         return lines + _cropped((self.line(indent, (line[:width], palette.muted)) for line in newest), width)
 
-    def _draw_diff(self, text: str, width: int) -> list[Strip]:
+    def _draw_diff(self, text: str, width: int, first_lines: tuple[int, int] | None = None) -> list[Strip]:
+        """A removed line has its old number before it, and any other its new one."""
         palette, lines = self.palette, []
         styles = {
             "+": f"{palette.success} on {palette.tint(palette.success)}",
             "-": f"{palette.error} on {palette.tint(palette.error)}",
-            "@": palette.muted,
         }
-        for line in text.rstrip("\n").split("\n"):
-            style = "bold" if line.startswith(("+++ ", "--- ", "diff ")) else styles.get(line[:1], "")
-            lines += self._wrap(line, width, style, fill=" on " in style)
+        for line, number in numbered_lines(text.rstrip("\n").split("\n"), first_lines):
+            if number is None:
+                lines += self._wrap(
+                    line, width, "bold" if line.startswith(("+++ ", "--- ")) else palette.muted
+                )
+            else:
+                style = styles.get(line[:1], "")
+                lines += self._wrap(line, width, style, (f"{number:>4} ", palette.muted), fill=bool(style))
         return lines
 
     def _wrap(

@@ -11,11 +11,16 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.drivers.linux_driver import LinuxDriver
+from textual.keys import Keys
 
 MAX_WAITING_BYTES = 500_000
 MAX_SWITCH_BYTES = 32  # A write that is no longer switches a mode, and is never dropped. A longer one paints.
 FLUSH_SECONDS = 2
+
+# Most terminals send Alt+Enter as Esc and Enter, which Textual would take for a plain Enter.
+ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 
 
 class PatientDriver(LinuxDriver):

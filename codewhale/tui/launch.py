@@ -54,10 +54,14 @@ class Launcher:
 
         return anyio.run(self._run, tour_first)
 
-    def attach(self, options: Options) -> int:
+    def choose_and_open(self, options: Options, prompt: str | None, takes_only_running: bool = False) -> int:
+        """With `takes_only_running`, nothing is asked if just one of the folder's sessions runs."""
+
         async def choose_first() -> int:
-            session_id = options.resume or await self._choose_session(options.workspace)
-            return await self._visit_sessions(replace(options, resume=session_id)) if session_id else 0
+            session_id = options.resume or await self._choose_session(options.workspace, takes_only_running)
+            return (
+                await self._visit_sessions(replace(options, resume=session_id), prompt) if session_id else 0
+            )
 
         return anyio.run(self._run, choose_first)
 
@@ -169,18 +173,18 @@ class Launcher:
         goes_on = departure.parting == "detach" or (departure.parting == "leave" and facts.screens > 1)
         return Visit(app.view, departure, goes_on, app.return_code or 0)
 
-    async def _choose_session(self, folder: Path) -> str | None:
+    async def _choose_session(self, folder: Path, takes_only_running: bool) -> str | None:
         from codewhale.session.listing import open_or_cut_off
-        from codewhale.tui.session_picker import SessionPickerApp, session_labels
+        from codewhale.tui.session_picker import SessionPickerApp, list_sessions
 
         running = [
             status for status in open_or_cut_off() if status["pid"] and status["folder"] == str(folder)
         ]
-        if len(running) == 1:
+        if takes_only_running and len(running) == 1:
             return running[0]["id"]
-        if not (labels := session_labels(folder)):
+        if not (sessions := list_sessions(folder)):
             raise UsageError("No session is running, and this folder has none saved. `codewhale` starts one.")
-        return await self._run_app(SessionPickerApp(labels))
+        return await self._run_app(SessionPickerApp(folder, sessions))
 
     async def _set_up(self, options: Options) -> bool:
         """Whether the user wants a session afterwards."""

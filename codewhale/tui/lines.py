@@ -12,6 +12,7 @@ from codewhale.core.text import to_json
 from codewhale.protocol import replies, requests
 from codewhale.protocol.client import Client
 from codewhale.protocol.slash_commands import read_line
+from codewhale.protocol.view import SessionView
 from codewhale.tui.chat import Block
 from codewhale.tui.screen import MainScreen
 
@@ -24,10 +25,11 @@ class LineRunner:
         app: App[Any],
         main: MainScreen,
         client: Client,
+        view: SessionView,
         screen_commands: Mapping[str, ScreenCommand],
         reopen: Callable[[], Awaitable[None]],
     ) -> None:
-        self._app, self._main, self._client = app, main, client
+        self._app, self._main, self._client, self._view = app, main, client, view
         self._screen_commands, self._reopen = screen_commands, reopen
         self._running: dict[str, Block] = {}  # the user's `!` commands, by call id
 
@@ -35,21 +37,17 @@ class LineRunner:
         line = read_line(request.text)
         if line.kind == "shell" and line.text:
             await self._run_command(line.text, request.agent_id)
-        elif line.name in self._screen_commands:
+        elif line.name in self._screen_commands and not self._view.facts.commands[line.name].is_own:
             await self._screen_commands[line.name](line.text)
         else:
             await self.show(await self._client.request(request))
 
     async def show(self, reply: replies.Reply) -> None:
-        from codewhale.tui.dialogs import Viewer  # The first paint does not need it.
-
-        painter = self._main.transcript.painter
         match reply:
-            case replies.Document(title, text, syntax):
-                await Viewer(title, Block(syntax, text), painter).ask(self._app)
+            case replies.Document():
+                await self._read(reply)
             case replies.Preview(preview_id, document, verb):
-                viewer = Viewer(document.title, Block(document.syntax, document.text), painter, verb)
-                if await viewer.ask(self._app):
+                if await self._read(document, verb):
                     await self.show(await self._client.request(requests.Confirm(preview_id)))
             case replies.Choices():
                 await self._choose(reply)
@@ -72,6 +70,13 @@ class LineRunner:
     def newest_command(self) -> str | None:
         """The call id of the newest of the user's `!` commands that still runs."""
         return next(reversed(self._running), None)
+
+    async def _read(self, document: replies.Document, confirm: str = "") -> bool:
+        """Whether the user has confirmed it."""
+        from codewhale.tui.diff_viewer import viewer_for  # The first paint does not need it.
+
+        block, painter = Block(document.syntax, document.text), self._main.transcript.painter
+        return bool(await viewer_for(document.title, block, painter, confirm).ask(self._app))
 
     async def _choose(self, choices: replies.Choices) -> None:
         from codewhale.tui.dialogs import Picker

@@ -5,31 +5,43 @@ Events only mark what is stale, and one task brings it up to date.
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
-from textual.actions import SkipAction
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
+from textual.containers import Container, Horizontal, Vertical
+from textual.message import Message
 from textual.screen import Screen
-from textual.widgets import Input
 
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.events import Announcement, TextDelta, ToolOutput
+from codewhale.core.records import Mode
 from codewhale.protocol.client import Client
-from codewhale.protocol.events import AgentEvent, AgentUpdated, ClientEvent, WholeView
+from codewhale.protocol.events import AgentEvent, AgentUpdated, ApprovalsUpdated, ClientEvent, WholeView
 from codewhale.protocol.view import SessionView
+from codewhale.session.past_words import earlier_prompts
 from codewhale.tui import bars
 from codewhale.tui.approval import ApprovalBox
 from codewhale.tui.bars import Bar
 from codewhale.tui.chat import Block, Chat
+from codewhale.tui.chats import Chats
 from codewhale.tui.composer import Composer
 from codewhale.tui.drawing import Painter
-from codewhale.tui.panel import ACTIONS, AgentPanel
+from codewhale.tui.panel import AgentPanel
+from codewhale.tui.plan_choice import PlanChoice
+from codewhale.tui.prompt_history import PromptHistory
+from codewhale.tui.search import SearchBar
 from codewhale.tui.suggestions import Suggestions
 from codewhale.tui.transcript_view import TranscriptView
 
 FRAME_SECONDS = 0.05
-WIDE = 100  # With fewer columns the panel folds away.
+WIDE = 100  # With fewer columns the panel is slim, and is there only while a child has not finished.
+SLIM = 80  # With fewer it is there only while it has the focus, and then alone.
+_PANEL_KEYS = [
+    ("→", "actions", "app.agent_menu"),
+    ("^F", "find", "app.find_agent"),
+    ("^X", "stop", "app.stop_agent"),
+]
 
 
 class MainScreen(Screen[None]):
@@ -37,18 +49,18 @@ class MainScreen(Screen[None]):
     # A key with priority acts before the next one is routed. Those that move the focus or the selection need
     # that when keys arrive together, as over a slow link. They first let the composer finish the earlier keys.
     BINDINGS = [
-        Binding("escape", "to_composer", priority=True),
-        Binding("escape", "app.escape"),
-        Binding("ctrl+c", "app.copy_or_quit", priority=True),
+        Binding("escape", "app.escape", priority=True),
+        Binding("ctrl+c", "app.ctrl_c", priority=True),
+        Binding("ctrl+x", "app.stop_agent", priority=True),
         Binding("shift+tab", "app.cycle_mode"),
         Binding("ctrl+t", "toggle_panel", priority=True),
         Binding("alt+up", "step_agent(-1)", priority=True),
         Binding("alt+down", "step_agent(1)", priority=True),
-        Binding("ctrl+y", "app.answer('^Y')", priority=True),
-        Binding("ctrl+r", "app.answer('^R')"),
-        Binding("ctrl+s", "app.answer('^S')"),
-        Binding("ctrl+n", "app.answer('^N')"),
-        Binding("ctrl+l", "app.inspect"),
+        Binding("ctrl+y", "app.answer('allow')", priority=True),
+        Binding("ctrl+s", "app.answer('grant')"),
+        Binding("ctrl+n", "app.answer('deny')"),
+        Binding("ctrl+l", "app.requests"),
+        Binding("ctrl+r", "app.find_prompt"),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
         Binding("ctrl+end", "follow"),
@@ -57,66 +69,71 @@ class MainScreen(Screen[None]):
         Binding("ctrl+g", "app.edit_draft"),
     ]
 
+    class Updated(Message):
+        pass
+
     def __init__(
         self,
         client: Client,
         view: SessionView,
-        root_chat: Chat,
+        chats: Chats,
         painter: Painter,
         themes: list[str],
         submit: Callable[[str], None],
     ) -> None:
         super().__init__(id="_default")
-        self._client, self._view = client, view
-        self.chat = self._root_chat = root_chat
+        self._view, self._chats = view, chats
+        self.coming_mode: Mode | None = None  # what Shift+Tab has chosen, until the session has it
         self.transcript = TranscriptView(painter, self.chat.blocks)
-        self.panel = AgentPanel(painter, view.tree, view.activities, self.look_at)
-        self.approval_box = ApprovalBox(painter)
-        self._bars = {name: Bar(id=name) for name in ("viewing", "heading", "todos", "popup", "status")}
-        history = [block.text for block in self.chat.blocks if block.kind == "user"]
-        suggestions = Suggestions(client, view, themes, lambda: self.chat.record)
-        self.composer = Composer(suggestions, self._bars["popup"], history, submit)
-        keys = [(key, name, f"app.on_selected('{name}')") for key, name in ACTIONS.items()]
-        actions = Bar(bars.buttons(keys[:3]) + "\n" + bars.buttons(keys[3:]), id="actions")
-        self._left = Vertical(self._bars["viewing"], self.transcript, id="main")
-        self._side = Vertical(self._bars["heading"], self.panel, actions, id="side")
-        self._search = Input(
-            placeholder="Search: Enter finds the one before, Esc closes", id="search", compact=True
+        self.search = SearchBar(self.transcript, direction=-1)
+        self.panel = AgentPanel(painter, view, self.look_at)
+        self.approval_box, self.plan_choice = ApprovalBox(painter), PlanChoice(view)
+        names = ("viewing", "heading", "actions", "todos", "popup", "status")
+        self._bars = {name: Bar(id=name) for name in names}
+        history = PromptHistory(
+            [block.text for block in self.chat.blocks if block.kind == "user"],
+            partial(earlier_prompts, view.facts.folder, view.facts.id),
         )
+        suggestions = Suggestions(client, view, themes, lambda: self.chat.record)
+        self.composer = Composer(suggestions, self._bars["popup"], history, submit, chats.take_back)
+        self._left = Vertical(self._bars["viewing"], self.transcript, id="main")
+        self._side = Vertical(self._bars["heading"], self.panel, self._bars["actions"], id="side")
         self._timer: asyncio.TimerHandle | None = None
         self._frame_is_due = asyncio.Event()
         self._tree_is_stale, self._was_busy = True, False
         self._branch = bars.git_branch(view.facts.root)
 
+    @property
+    def chat(self) -> Chat:
+        return self._chats.in_view
+
     def compose(self) -> ComposeResult:
-        yield Horizontal(self._left, self._side, id="body")
-        yield from (self._bars["todos"], self.approval_box, self._bars["popup"], self._search)
+        lower = Vertical(self._bars["todos"], self.approval_box, self.plan_choice, id="lower")
+        yield Container(self._left, self._side, lower, id="body")
+        yield from (self._bars["popup"], self.search)
         yield Horizontal(Bar("›", id="caret"), self.composer, id="input")
         yield self._bars["status"]
 
     def note(self, event: ClientEvent) -> None:
         """The view has just taken this event."""
         if isinstance(event, Announcement):
-            self.chat.add_note(Block("info", event.text))
+            self._chats.add_note(Block("info", event.text))
         elif isinstance(event, AgentEvent) and isinstance(event.event, TextDelta | ToolOutput):
             if event.agent_id != self.chat.record.id:
                 return  # The tick of each second is enough for the panel.
         else:
-            self.chat.is_stale = self._root_chat.is_stale = True
-            if isinstance(event, AgentUpdated | WholeView):
+            self._chats.note_change()
+            if isinstance(event, AgentUpdated | ApprovalsUpdated | WholeView):
                 self._tree_is_stale = True
         self.update_soon()
 
     def show_note(self, block: Block) -> Block:
         self.update_soon()
-        return self.chat.add_note(block)
+        return self._chats.add_note(block)
 
     def look_at(self, lineage: str) -> None:
-        if lineage != self.chat.record.lineage:
-            is_root = lineage == self._view.tree.root.lineage
-            self.chat = self._root_chat if is_root else Chat(self._client, self._view, lineage)
+        self._chats.look_at(lineage)
         self._frame_is_due.set()
-        self._update_panel()
         self.panel.select(lineage)
 
     def paint_with(self, painter: Painter) -> None:
@@ -155,34 +172,41 @@ class MainScreen(Screen[None]):
         busy = bool(view.live)
         if (view.approvals and not self.approval_box.approval) or (self._was_busy and not busy):
             self._branch = bars.git_branch(view.facts.root)
-            if view.facts.bell and (view.approvals or record.cause != "user"):
-                self.app.bell()
-        self.approval_box.present(view.approvals, view.tree)
-        self._bars["todos"].show(bars.todo_lines(self.chat.transcript.todos), layout=True)
+        beside = self._side.outer_size.width if self._side.display and self.has_class("wide") else 0
+        self.approval_box.present(view.approvals, view.tree, record.id, self.app.size.width - beside)
+        self.plan_choice.present(record.is_root)
+        self._bars["todos"].show(
+            bars.todo_lines([] if view.approvals else self.chat.transcript.todos), layout=True
+        )
         self._bars["viewing"].show(bars.viewing_line(record))
-        self._bars["status"].show(bars.status_line(view, record, self._branch, not self._side.display))
-        self.composer.placeholder = bars.placeholder(record)
+        mode = self.coming_mode or view.facts.mode
+        self._bars["status"].show(bars.status_line(view, record, mode, self._branch, not self._side.display))
+        self.composer.placeholder = bars.placeholder(record, bool(self.chat.queued))
+        self.post_message(self.Updated())
         self._was_busy = busy
         if busy:
             self.update_soon(1)
 
     def _update_panel(self) -> None:
-        wide, focused = self.app.size.width >= WIDE, self.focused is self.panel
-        self._side.display = focused or (wide and len(self._view.tree.members) > 1)
-        self._left.display = wide or not focused
-        self._side.set_class(not wide, "alone")
-        self.panel.asking = {approval.agent_id for approval in self._view.approvals}
-        if self._tree_is_stale and self._side.display:
-            self._tree_is_stale = False
-            self.panel.rebuild()
-            self._bars["heading"].show(bars.panel_heading(self._view))
+        tree, width, focused = self._view.tree, self.app.size.width, self.focused is self.panel
+        if width >= WIDE:
+            is_wanted = len(tree.members) > 1
+        else:
+            children = tree.descendants(tree.root)
+            is_wanted = width >= SLIM and any(
+                child.live or child.status == "interrupted" for child in children
+            )
+        self._side.display = focused or is_wanted
+        self._left.display = width >= SLIM or not focused
+        self.set_class(width >= WIDE and self._side.display, "wide")
+        self.set_class(self._side.display and self._left.display, "two-columns")
+        if self._side.display:
+            if self._tree_is_stale:
+                self._tree_is_stale = False
+                self.panel.rebuild()
+            self._bars["heading"].show(bars.panel_heading(self._view, self.panel.size.width - 2))
+            self._bars["actions"].show(bars.buttons(_PANEL_KEYS if focused else []), layout=True)
         self.panel.redraw()
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        event.input.set_class(bool(event.value) and not self.transcript.find(event.value), "missing")
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.transcript.find(event.value, again=True)
 
     def on_resize(self) -> None:
         self.update_soon()
@@ -191,9 +215,7 @@ class MainScreen(Screen[None]):
         self.update_soon()
 
     def action_to_composer(self) -> None:
-        if self.focused is self.composer:
-            raise SkipAction
-        self._search.display, self.transcript.picked = False, None
+        self.search.close()
         self.set_focus(self.composer)
 
     async def action_toggle_panel(self) -> None:
@@ -207,7 +229,10 @@ class MainScreen(Screen[None]):
         self.panel.action_step(step)
 
     def action_page(self, direction: int) -> None:
-        self.transcript.scroll_by(direction * max(1, self.transcript.size.height - 2))
+        if self.focused is self.panel:
+            self.panel.action_step(direction * max(1, self.panel.size.height - 6))
+        else:
+            self.transcript.scroll_by(direction * max(1, self.transcript.size.height - 2))
 
     def action_follow(self) -> None:
         self.transcript.action_follow()
@@ -218,5 +243,7 @@ class MainScreen(Screen[None]):
 
     async def action_search(self) -> None:
         await self.composer.catch_up()
-        self._search.display = True
-        self.set_focus(self._search)
+        if self.focused is self.panel:
+            await self.app.run_action("find_agent")
+        else:
+            self.search.open()

@@ -25,11 +25,14 @@ class ScreenCommands:
     def __init__(self, app: ThemedApp[Departure], main: MainScreen, view: SessionView, exits: Exits) -> None:
         self._app, self._main, self._view, self._exits = app, main, view, exits
         self.by_name: Mapping[str, ScreenCommand] = {
+            "clear": self._new,
             "copy": self._copy_answer,
             "detach": self._detach,
+            "exit": self._quit,
             "help": self._help,
             "new": self._new,
             "quit": self._quit,
+            "resume": self._sessions,
             "sessions": self._sessions,
             "theme": self._theme,
         }
@@ -63,12 +66,12 @@ class ScreenCommands:
         await self.copy(answer)
 
     async def _help(self, given: str) -> None:
-        from codewhale.tui.dialogs import Viewer
+        from codewhale.tui.viewer import Viewer
 
         rows = [*help_rows(self._view.facts.commands, on_screen=True), "\t"]
         rows += [f"{key}\t{does}" for key, does in KEYS.items()]
         table = Block("table", "\n".join(rows))
-        await Viewer("Commands and keys", table, self._main.transcript.painter).ask(self._app)
+        await Viewer("Commands and keys", [table], self._main.transcript.painter).ask(self._app)
 
     async def _new(self, given: str) -> None:
         await self._exits.leave(NextSession(None))
@@ -84,14 +87,13 @@ class ScreenCommands:
             await self._exits.leave(NextSession(session_id))
 
     async def _pick_session(self) -> str | None:
-        from codewhale.tui.dialogs import Picker
-        from codewhale.tui.session_picker import session_labels
+        from codewhale.tui.session_picker import SessionPicker, list_sessions
 
         facts = self._view.facts
-        if not (labels := await anyio.to_thread.run_sync(session_labels, facts.folder, facts.id)):
+        if not (sessions := await anyio.to_thread.run_sync(list_sessions, facts.folder, facts.id)):
             self._main.show_note(Block("info", "There is no saved session in this folder yet."))
             return None
-        return await Picker("Sessions", labels).ask(self._app)
+        return await SessionPicker(facts.folder, sessions).ask(self._app)
 
     async def _theme(self, given: str) -> None:
         from codewhale.tui.dialogs import Picker

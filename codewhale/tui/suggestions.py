@@ -7,6 +7,7 @@ from contextlib import suppress
 import anyio
 
 from codewhale.core.errors import CodewhaleError
+from codewhale.core.mentions import mention_being_typed, mention_of
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.client import Client
 from codewhale.protocol.requests import ListFiles
@@ -25,12 +26,11 @@ class Suggestions:
         self._files_workspace, self._files_expire = "", 0.0
 
     async def __call__(self, before: str) -> list[Completion]:
-        *earlier, word = before.replace("\n", " ").split(" ")
-        if word.startswith("@"):
-            found = await anyio.to_thread.run_sync(
-                best_matches, word[1:], await self._list_files(), abandon_on_cancel=True
+        if mention := mention_being_typed(before):
+            return await anyio.to_thread.run_sync(
+                _complete_path, mention[1], await self._list_files(), abandon_on_cancel=True
             )
-            return [Completion(f"@{name}") for name in found]
+        *earlier, word = before.replace("\n", " ").split(" ")
         commands = self._view.facts.commands
         if not earlier:
             names = best_matches(word[1:], commands) if word[1:] else list(commands)[:MAX_SHOWN]
@@ -50,7 +50,32 @@ class Suggestions:
         record = self._agent_in_view()
         if self._files_workspace != record.spec.workspace or time.monotonic() > self._files_expire:
             with suppress(CodewhaleError):
-                self._files = await self._client.request(ListFiles(record.id))
+                files = await self._client.request(ListFiles(record.id))
+                self._files = await anyio.to_thread.run_sync(_with_folders, files)
                 self._files_workspace = record.spec.workspace
                 self._files_expire = time.monotonic() + FILE_LIST_SECONDS
         return self._files
+
+
+def _with_folders(files: list[str]) -> list[str]:
+    """A folder's name ends in a slash."""
+    folders: set[str] = set()
+    for name in files:
+        while (name := name.rpartition("/")[0]) and f"{name}/" not in folders:
+            folders.add(f"{name}/")
+    return [*folders, *files]
+
+
+def _complete_path(typed: str, names: list[str]) -> list[Completion]:
+    """After a folder's whole name come the folder itself, and what is directly in it."""
+    typed = typed.removeprefix("./")
+    if not typed or (typed.endswith("/") and typed in names):
+        inside = [name for name in names if name.startswith(typed) and "/" not in name[len(typed) : -1]]
+        found = sorted(inside, key=lambda name: (name[len(typed) :].startswith("."), name))[:MAX_SHOWN]
+    else:
+        found = best_matches(typed, names)
+    completions = []
+    for name in found:
+        goes_on = name.endswith("/") and name != typed
+        completions.append(Completion(mention_of(name, is_closed=not goes_on), goes_on=goes_on))
+    return completions

@@ -1,7 +1,9 @@
 """A window onto blocks. Its place is a block and a line in it, so only what is in view is ever drawn."""
 
+import re
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
@@ -18,10 +20,16 @@ _CLOSE = ("tool", "reasoning", "notice")  # These follow one another with no bla
 Place = tuple[int, int]
 
 
+def occurrences(words: str, text: str) -> list[re.Match[str]]:
+    return list(re.finditer(re.escape(words), text, re.IGNORECASE))
+
+
 class _Row(NamedTuple):
     line: Strip
     picked: bool
     more_below: bool
+    marked: str  # the words that are searched for
+    current: int | None  # which of them in this line is the current match
 
 
 class TranscriptView(Rows[_Row], can_focus=True):
@@ -34,8 +42,7 @@ class TranscriptView(Rows[_Row], can_focus=True):
         Binding("shift+down", "move(1, True)"),
         Binding("home", "start"),
         Binding("end", "follow"),
-        Binding("enter,space", "fold"),
-        Binding("c,y", "copy"),
+        Binding("enter", "fold"),
     ]
 
     class Copied(Message):
@@ -43,12 +50,18 @@ class TranscriptView(Rows[_Row], can_focus=True):
             super().__init__()
             self.text = text
 
+    class Scrolled(Message):
+        pass
+
     def __init__(self, painter: Painter, blocks: list[Block] | None = None, follow: bool = True) -> None:
         super().__init__(painter)
         self.blocks = blocks if blocks is not None else []
         self.top: Place | None = None if follow else (0, 0)  # With None, the view follows the end.
         self.unfold, self.spaced = False, True
         self.picked: tuple[int, int] | None = None  # where the selection began, and where its cursor is
+        self.marked = ""
+        self._match: tuple[Place, int] | None = None  # the current one: its line, and which in that line
+        self._follows = follow
         self._view: list[Place] = []
         self._dragging = False
 
@@ -58,29 +71,30 @@ class TranscriptView(Rows[_Row], can_focus=True):
         self.redraw()
 
     def scroll_by(self, lines: int) -> None:
-        top = self._moved(self.top or self._last_page(), lines)
-        self.top = None if top >= self._last_page() else top
+        before, last_page = self.top or self._last_page(), self._last_page()
+        top = self._moved(before, lines)
+        if self._follows:
+            self.top = None if top >= last_page else top
+        else:  # A jump may have gone past the last page, and scrolling goes on from there.
+            self.top = min(top, max(before, last_page))
         self.redraw()
+        self.post_message(self.Scrolled())
 
-    def find(self, text: str, step: int = -1, again: bool = False) -> bool:
-        """Select the next block that holds `text`, going up by default and wrapping round."""
-        if not text:
-            return False
-        total, wanted = len(self.blocks), text.casefold()
-        start = total - 1
-        if self.picked:
-            start = self.picked[1] + step if again else self.picked[1]
-        for offset in range(total):
-            at = (start + step * offset) % total
-            if wanted in self.blocks[at].source.casefold():
-                self.blocks[at].expanded = True
-                self.picked = (at, at)
-                texts = (strip.text.casefold() for strip in self._lines(at))
-                line = next((number for number, shown in enumerate(texts) if wanted in shown), 0)
-                self.top = self._moved((at, line), -self.size.height // 3)
-                self.scroll_by(0)
-                return True
-        return False
+    def jump_to(self, block: int) -> None:
+        self.top = (block, 0)
+        self.scroll_by(0)
+
+    def show_match(self, at: int, number: int) -> None:
+        """Bring this occurrence of the marked words in this block into view. It may be wrapped, or not drawn."""
+        self.blocks[at].expanded, self.picked = True, (at, at)
+        drawn = [
+            ((at, line), within)
+            for line, strip in enumerate(self._lines(at))
+            for within in range(len(occurrences(self.marked, strip.text)))
+        ]
+        self._match = drawn[min(number, len(drawn) - 1)] if drawn else None
+        self.top = self._moved(self._match[0] if self._match else (at, 0), -self.size.height // 3)
+        self.scroll_by(0)
 
     def action_move(self, step: int, extend: bool = False) -> None:
         if not self._view:
@@ -98,7 +112,7 @@ class TranscriptView(Rows[_Row], can_focus=True):
 
     def action_follow(self) -> None:
         self.top = self.picked = None
-        self.redraw()
+        self.scroll_by(0)
 
     def action_fold(self) -> None:
         if self.picked and self.picked[1] < len(self.blocks):
@@ -144,7 +158,8 @@ class TranscriptView(Rows[_Row], can_focus=True):
             picked = bool(self.picked and min(self.picked) <= at <= max(self.picked))
             for offset, strip in enumerate(self._lines(at)[line : line + height - len(rows)]):
                 self._view.append((at, line + offset))
-                rows.append(_Row(strip, picked and bool(strip.cell_length), False))
+                current = self._match[1] if self._match and self._match[0] == self._view[-1] else None
+                rows.append(_Row(strip, picked and bool(strip.cell_length), False, self.marked, current))
             at, line = at + 1, 0
         if self.top and rows and self._view[-1] < self._end():
             rows[-1] = rows[-1]._replace(more_below=True)
@@ -152,11 +167,22 @@ class TranscriptView(Rows[_Row], can_focus=True):
 
     def paint(self, row: _Row) -> Strip:
         colour = self.painter.palette.primary
-        line = Strip([Segment("▌" if row.picked else " ", Style(color=colour)), *row.line])
+        text = self._with_marks(row) if row.marked else row.line
+        line = Strip([Segment("▌" if row.picked else " ", Style(color=colour)), *text])
         if row.more_below:
             hint = self.painter.line((" ↓ more ", f"reverse {colour}"))
             return Strip.join([line.adjust_cell_length(self.size.width - hint.cell_length), hint])
         return line
+
+    def _with_marks(self, row: _Row) -> Strip:
+        palette, text, pieces, done = self.painter.palette, row.line.text, [], 0
+        for number, match in enumerate(occurrences(row.marked, text)):
+            start, end = cell_len(text[: match.start()]), cell_len(text[: match.end()])
+            colour = palette.primary if number == row.current else palette.warning
+            mark = self.painter.line((match[0], f"bold {palette.background} on {colour}"))
+            pieces += [row.line.crop(done, start), mark]
+            done = end
+        return Strip.join([*pieces, row.line.crop(done)])
 
     def _block_at(self, y: int) -> int | None:
         return self._view[y][0] if 0 <= y < len(self._view) else None

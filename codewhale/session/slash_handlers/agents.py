@@ -4,24 +4,30 @@ import time
 
 from codewhale.agents.timeline import Step, timeline
 from codewhale.core.errors import UsageError
-from codewhale.core.text import first_word, one_line
-from codewhale.protocol.describe import describe_call, describe_costs, describe_record, describe_tree
+from codewhale.core.text import first_word, names_in_short, one_line
+from codewhale.protocol.describe import describe_call, describe_record, describe_tree
 from codewhale.protocol.replies import Accepted, Choices, Document, Reply, Said, ShowAgent
 from codewhale.session.previews import Proposal
 from codewhale.session.races import RaceRequest, describe_race, entrants_of, start_race
 from codewhale.session.session import Session
-from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner
+from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner, send_typed
 
 _INIT_PROMPT = (
     "Study this repository and write AGENTS.md at its root, or improve the one that is there. In at most 60 lines, "
     "say what a new engineer could not guess: how to build, test and lint it (check the commands), how it is laid "
     "out, and its conventions. Take in any CLAUDE.md or other agents' rules."
 )
+_REVIEW_PROMPT = (
+    "Review {what}. Read the code around each change, and run it where that settles a doubt. Report only real "
+    "faults, the worst first, each with its path and line, what goes wrong, and when. If there is none, say so. "
+    "Change no file."
+)
+_UNCOMMITTED = "the uncommitted changes, untracked files too, or the last commit if there are none"
 
 
 async def followup(call: SlashCall) -> Reply:
     if call.given == "--all":
-        return await carry_on(call.session)
+        return await carry_on(call.session, everybody=True)
     reference, tail, model, rest = "", False, None, call.given
     while rest and (not reference or first_word(rest)[0] in ("--tail", "--model")):
         word, rest = first_word(rest)
@@ -33,21 +39,21 @@ async def followup(call: SlashCall) -> Reply:
             reference = word
     if not reference:
         raise UsageError("Name the agent: /followup AGENT [TEXT].")
-    return accepted(await call.session.manager.followup(reference, rest, tail=tail, model=model))
+    return await send_typed(call.session, reference, rest, quietly=False, tail=tail, model=model)
 
 
-async def carry_on(session: Session) -> Said:
+async def carry_on(session: Session, everybody: bool) -> Said:
     check_owner(session, "/followup --all")
-    names = ", ".join(record.name for record in await session.manager.carry_on())
+    names = names_in_short([record.name for record in await session.manager.carry_on(everybody)])
     return Said(f"Resumed {names or 'nothing: no agent was cut off'}.")
 
 
 async def interrupt(call: SlashCall) -> Reply:
     if call.given != "--all":
         return Said(await call.session.manager.interrupt(call.agent.id))
-    names = ", ".join(worker.record.name for worker in call.session.supervisor.workers.values())
+    names = names_in_short([worker.record.name for worker in call.session.supervisor.workers.values()])
     await call.session.manager.interrupt_all()
-    return Said(f"Interrupted {names}." if names else "No agent is running.")
+    return Said(f"Interrupted {names}. /followup --all resumes them." if names else "No agent is running.")
 
 
 async def cancel(call: SlashCall) -> Reply:
@@ -108,13 +114,21 @@ async def compact(call: SlashCall) -> Reply:
     return Said()
 
 
-async def cost(call: SlashCall) -> Reply:
-    return Said("\n".join(describe_costs(call.session.tree)), is_table=True)
-
-
 async def init(call: SlashCall) -> Reply:
     outcome = await call.session.manager.followup(call.session.tree.root.id, f"{_INIT_PROMPT} {call.given}")
     return accepted(outcome, quietly=True)
+
+
+async def review(call: SlashCall) -> Reply:
+    what = f"this: {call.given.rstrip('.')}" if call.given else _UNCOMMITTED
+    return await send_typed(call.session, call.agent_in_view, _REVIEW_PROMPT.format(what=what))
+
+
+async def plan(call: SlashCall) -> Reply:
+    await call.session.set_mode("plan")
+    if call.given:
+        return await send_typed(call.session, "root", call.given)
+    return Said("Plan mode: agents read, and change nothing. Say what you want a plan for.")
 
 
 def _describe_step(step: Step) -> str:

@@ -1,11 +1,15 @@
 """What a slash command's handler is given, and what several of them need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import anyio
 
 from codewhale.agents.calls import Outcome
+from codewhale.agents.manager import MAX_TEXT
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.replies import Accepted
+from codewhale.session.attaching import Attached, attach
 from codewhale.session.session import Session
 
 
@@ -26,6 +30,28 @@ def accepted(outcome: Outcome, quietly: bool = False) -> Accepted:
     """`quietly` is for a prompt, whose effect shows by itself unless it was only queued."""
     only_queued = outcome.kind == "queued"
     return Accepted(outcome.record.id, "" if quietly and not only_queued else outcome.text, only_queued)
+
+
+async def send_typed(
+    session: Session,
+    agent: str,
+    text: str,
+    quietly: bool = True,
+    tail: bool = False,
+    model: str | None = None,
+) -> Accepted:
+    """Give an agent a text that the user has typed, with the files that it names."""
+    team, record = session.team, session.tree.resolve(agent)
+    attached, is_first = Attached(), not team.prompt_time
+    if "@" in text and len(text) <= MAX_TEXT:
+        attached = await anyio.to_thread.run_sync(
+            attach, text, record.lineage, team.rights_of(record), team.keys
+        )
+    outcome = await session.manager.followup(agent, text, tail=tail, model=model, attached=attached.mails)
+    if is_first:  # It has given the session its title.
+        session.broadcast.announce_facts()
+    reply = accepted(outcome, quietly)
+    return replace(reply, text="\n".join(filter(None, [reply.text, *attached.problems])))
 
 
 def check_owner(session: Session, what: str) -> None:

@@ -15,25 +15,38 @@ from codewhale.session.previews import Proposal
 from codewhale.session.session import Session
 from codewhale.session.slash_handlers.call import SlashCall, check_owner
 from codewhale.session.slash_handlers.rewind import propose_taking_back
+from codewhale.workspace.uncommitted import diff_against_head
 from codewhale.workspace.undo import Plan, carry_out, describe, plan_redo, plan_undo
 
 
 async def diff(call: SlashCall) -> Reply:
+    if "--head" in (words := call.given.split()):
+        return await _diff_against_head(replace(call, given=" ".join(set(words) - {"--head"})))
     record = call.agent
     # An earlier release may own the session, and keeps its changes in another form.
     if not call.session.team.journal.is_current:
         check_owner(call.session, "/diff")
     if text := await call.session.work.diff(record):
         return Document(f"The changes of {record.label}", text, "diff")
-    return Said(f"{record.name} has changed no file.")
+    return Said(f"{record.name} has changed no file. /diff --head shows all that is not committed.")
 
 
 async def merge(call: SlashCall) -> Reply:
     session, words = call.session, call.given.split()
     record = replace(call, given=" ".join(word for word in words if word != "--markers")).agent
-    said = await session.work.merge_for_user(record, "--markers" in words, session.team.next_prompt_time)
-    await session.manager.inform(session.tree.root, f"[The user ran /merge. {said}]")
-    return Said(said)
+    markers = "--markers" in words
+
+    async def merge_now() -> Reply:
+        said = await session.work.merge_for_user(record, markers, session.team.next_prompt_time)
+        await session.manager.inform(session.tree.root, f"[The user ran /merge. {said}]")
+        return Said(said)
+
+    async def propose() -> Reply | Proposal:
+        if not (preview := await session.work.preview_merge(session.tree.resolve(record.id), markers)):
+            return await merge_now()  # This only says why there is nothing to merge.
+        return Proposal(Document(f"Merge the work of {record.name}?", preview, "diff"), "merge", merge_now)
+
+    return await session.previews.offer(propose)
 
 
 async def undo(call: SlashCall) -> Reply:
@@ -74,6 +87,15 @@ async def export(call: SlashCall) -> Reply:
     except OSError as error:
         raise UsageError(f"Cannot save {path}: {error.strerror}.") from error
     return Said(f"Saved {path}")
+
+
+async def _diff_against_head(call: SlashCall) -> Reply:
+    team = call.session.team
+    checkout = call.agent.spec.checkout(team.config.root)
+    text = await anyio.to_thread.run_sync(diff_against_head, checkout, team.files.environment)
+    if not text:
+        return Said("Everything is committed.")
+    return Document("All that is not committed", team.keys.redact(text), "diff")
 
 
 async def _propose(session: Session, verb: str, plan: Plan, what: str = "") -> Reply | Proposal:

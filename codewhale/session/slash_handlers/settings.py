@@ -1,6 +1,7 @@
-"""The slash commands that change how the root works, and /help."""
+"""The slash commands that change how the root works or what the session is called, and /help."""
 
 from codewhale.core.errors import UsageError
+from codewhale.core.text import one_line
 from codewhale.protocol.replies import Choices, Document, Reply, Said
 from codewhale.protocol.slash_commands import BUILT_IN, help_rows
 from codewhale.session.model_lists import list_models
@@ -45,6 +46,13 @@ async def mcp(call: SlashCall) -> Reply:
 async def reload(call: SlashCall) -> Reply:
     await call.session.reload()
     return Said("Reloaded. The root has them from its next request.")
+
+
+async def rename(call: SlashCall) -> Reply:
+    if not call.given:
+        raise UsageError("Give the title: /rename TITLE.")
+    await call.session.rename(title := one_line(call.given, 200))
+    return Said(f"This session is now called “{title}”.")
 
 
 async def list_commands(call: SlashCall) -> Reply:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from codewhale.protocol.replies import Reply
-from codewhale.session.slash_handlers import agents, files, permissions, rewind, settings
+from codewhale.session.slash_handlers import agents, files, permissions, reports, rewind, settings
 from codewhale.session.slash_handlers.call import SlashCall
 
 HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
@@ -14,7 +14,12 @@ HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
     "race": agents.race,
     "agents": agents.list_agents,
     "compact": agents.compact,
-    "cost": agents.cost,
+    "review": agents.review,
+    "plan": agents.plan,
+    "cost": reports.cost,
+    "status": reports.status,
+    "context": reports.context,
+    "requests": reports.requests,
     "init": agents.init,
     "diff": files.diff,
     "merge": files.merge,
@@ -31,5 +36,6 @@ HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
     "effort": settings.effort,
     "mcp": settings.mcp,
     "reload": settings.reload,
+    "rename": settings.rename,
     "help": settings.list_commands,
 }

@@ -1,0 +1,63 @@
+"""The files that a typed prompt names with @, as mail that follows it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from codewhale.config.keys import Keys
+from codewhale.core.errors import ToolError
+from codewhale.core.mentions import mentioned
+from codewhale.core.messages import Attachment
+from codewhale.core.records import Mail
+from codewhale.runner.context import MAX_RESULT_BYTES
+from codewhale.safety.rights import Rights, is_under
+from codewhale.safety.rules import READERS
+from codewhale.safety.sandbox import places
+from codewhale.tools.reading import read_path
+
+MAX_ATTACHMENTS = 20
+MAX_MENTIONS = 1000  # that are looked up, since a pasted text may be full of decorators
+
+
+@dataclass
+class Attached:
+    mails: list[Mail] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def attach(text: str, lineage: str, rights: Rights, keys: Keys) -> Attached:
+    """It blocks. A word with an @ that names no file is left as it is."""
+    attached, names = Attached(), dict[str, None]()
+    for spellings in mentioned(text)[:MAX_MENTIONS]:
+        if name := next((name for name in spellings if os.path.exists(_users_path(name, rights))), None):
+            names[name] = None
+    for name in list(names)[:MAX_ATTACHMENTS]:
+        try:
+            attached.mails.append(_mail_with(name, lineage, rights, keys))
+        except (ToolError, OSError) as error:
+            attached.problems.append(f"{name} was not attached: {str(error).removeprefix('denied: ')}")
+    if len(names) > MAX_ATTACHMENTS:
+        attached.problems.append(f"Only the first {MAX_ATTACHMENTS} of {len(names)} files were attached.")
+    return attached
+
+
+def _users_path(name: str, rights: Rights) -> str:
+    return os.path.join(rights.workspace, os.path.expanduser(name))
+
+
+def _mail_with(name: str, lineage: str, rights: Rights, keys: Keys) -> Mail:
+    """The user has named it, so it needs no approval. What is closed to the agent stays so."""
+    path, permissions = rights.resolve(_users_path(name, rights)), rights.policy.permissions
+    if rule := permissions.deny.for_tool("read") or rights.rule_over(permissions.ask, READERS, path):
+        raise ToolError(f"the rule {rule} covers it.")
+    if is_under(path, map(Path, places.credentials())) and not rights.free_to_read(path):
+        raise ToolError("it may hold credentials.")
+    reading = read_path(rights, path, name, MAX_RESULT_BYTES)
+    label = f"{name}, {reading.summary}"
+    return Mail(
+        lineage=lineage,
+        source="system",
+        text=keys.redact(f"[The user attached {name}]\n{reading.text}"),
+        attachment=Attachment(label=label, path=str(path), seen=reading.seen, image=reading.image),
+        wakes=False,
+    )

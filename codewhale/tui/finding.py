@@ -1,0 +1,59 @@
+"""The lists that keys open over the main screen: of agents, of what can be done to one, and of earlier prompts."""
+
+from functools import partial
+from typing import Any
+
+from textual.app import App
+
+from codewhale.core.records import SIGNS, AgentRecord
+from codewhale.core.text import one_line
+from codewhale.protocol.view import SessionView
+from codewhale.tui.dialogs import Menu, Picker
+from codewhale.tui.panel_text import doing_now
+from codewhale.tui.prompt_history import matching_prompts
+from codewhale.tui.screen import MainScreen
+
+
+async def find_agent(app: App[Any], main: MainScreen, view: SessionView) -> None:
+    records = list(main.panel.roster().in_order())
+    requests = {approval.agent_id: approval for approval in view.approvals}
+    column = max(len(record.name) for record in records)
+
+    def matching(typed: str) -> dict[str, str]:
+        """Those with the words in their name come first."""
+        lines, words = {}, typed.lower().split()
+        for record in sorted(records, key=lambda record: typed.lower() not in record.name.lower()):
+            request = requests.get(record.id)
+            doing = one_line(doing_now(record, view, request), 200)
+            if all(word in f"{record.label} {record.status} {doing}".lower() for word in words):
+                lines[record.lineage] = (
+                    f"{'?' if request else SIGNS[record.status]} {record.name:{column}}  {doing}"
+                )
+        return lines
+
+    if lineage := await Picker("Agents", matching, main.panel.selected).ask(app):
+        main.look_at(lineage)
+
+
+async def find_prompt(app: App[Any], main: MainScreen) -> None:
+    prompts = await main.composer.prompts.newest_first()
+    if place := await Picker("Earlier prompts", partial(matching_prompts, prompts)).ask(app):
+        main.composer.set_text(prompts[int(place)])
+        main.composer.focus()
+
+
+async def choose_command(app: App[Any], record: AgentRecord) -> str | None:
+    """The line for what the user wants done to this agent. Digits choose, so that no typed word can."""
+    commands = {"diff": "Show its changes"}
+    if record.live:
+        commands["interrupt"] = "Stop it, so that it can be resumed"
+    elif record.status == "interrupted":
+        commands["followup"] = "Resume it"
+    if record.spec.worktree and not record.live:
+        commands["merge"] = "Merge its work…"
+    commands["fork"] = "Fork it from one of its steps…"
+    if not record.is_root and (record.live or record.status == "interrupted"):
+        commands["cancel"] = "Cancel it…"
+    choices = {str(number): label for number, label in enumerate(commands.values(), 1)}
+    key = await Menu(record.label, choices).ask(app)
+    return f"/{list(commands)[int(key) - 1]} {record.id}" if key else None
