@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import socket
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, Self, TypeVar, cast
 
 from codewhale import __version__
@@ -51,6 +53,10 @@ class SocketClient:
         self._gone: OwnerGoneError | None = None
         self._last_events: list[ClientEvent] = []
         self._reading = asyncio.create_task(self._read(reader))
+        self._outgoing: asyncio.Queue[bytes] = asyncio.Queue()
+        second_link = writer.get_extra_info("socket").dup()
+        self._writing = asyncio.create_task(self._write(second_link))
+        self._writing.add_done_callback(lambda _: second_link.close())
 
     @property
     def is_gone(self) -> bool:
@@ -74,6 +80,7 @@ class SocketClient:
         return await self._journal.load_history(agent_id, after)
 
     def close(self) -> None:
+        self._writing.cancel()
         self._writer.transport.abort()
         self._journal.close()
 
@@ -86,7 +93,7 @@ class SocketClient:
             raise UsageError(f"That is longer than the limit of {frames.MAX_REQUEST_BYTES:,} bytes.")
         self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
-            self._writer.write(frame)
+            self._outgoing.put_nowait(frame)
             answer = await self._waiting[number]
         finally:
             del self._waiting[number]
@@ -96,6 +103,12 @@ class SocketClient:
         if "error" in answer:
             raise (UsageError if answer["is_refusal"] else CodewhaleError)(answer["error"])
         return decode_answer(answer["answer"])
+
+    async def _write(self, link: socket.socket) -> None:
+        """A stream whose write fails stops reading too. That would lose the goodbye of an owner that has left."""
+        with suppress(OSError):
+            while True:
+                await asyncio.get_running_loop().sock_sendall(link, await self._outgoing.get())
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
         try:

@@ -24,6 +24,7 @@ from codewhale.store.address import Address
 from codewhale.store.sessions import find_session
 from tests.support.calls import sh, write
 from tests.support.home import PATIENCE
+from tests.support.server import HANG
 
 
 @asynccontextmanager
@@ -186,3 +187,17 @@ async def test_a_request_that_comes_after_the_end_is_known_not_to_have_begun(hom
     with closing(client), pytest.raises(OwnerGoneError, match="enough") as gone:
         await late
     assert not gone.value.was_begun and not home.has("f")
+
+
+async def test_a_client_that_writes_to_an_owner_that_has_left_still_hears_its_goodbye(home, model):
+    model.plan("root", HANG)
+    home.cli("exec", "--detach", "go")
+    with closing(await join_owner(find_session(home.repo), live_text=False)) as client:
+        events = client.events()
+        view = SessionView(await anext(events))
+        home.cli("stop")  # This blocks our event loop, so the goodbye is still unread at the next request.
+        with pytest.raises(OwnerGoneError, match="codewhale stop") as gone:
+            await client.request(requests.RunLine("!touch f"))
+        async for event in events:
+            view.apply(event)
+    assert not gone.value.was_begun and view.tree.root.status == "interrupted"
