@@ -26,6 +26,17 @@ def replace_closed_streams() -> None:
             setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w", closefd=False))
 
 
+def inherited_descriptors() -> list[int]:
+    """Those above stderr that our caller left open. Python's own are told apart by not being inheritable."""
+    inherited = []
+    with suppress(OSError):  # A container may have no /dev/fd.
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with suppress(OSError):  # The listing's own descriptor is closed by now.
+                if descriptor > 2 and os.get_inheritable(descriptor):
+                    inherited.append(descriptor)
+    return inherited
+
+
 def point_at_null(descriptor: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     if null != descriptor:

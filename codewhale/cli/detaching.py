@@ -15,11 +15,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from codewhale.cli import waiting_parent
-from codewhale.cli.descriptors import point_at_null
+from codewhale.cli.descriptors import inherited_descriptors, point_at_null
 
 
 def fork_for_detaching(has_screen: bool) -> Callable[[int], None]:
     """Only the child returns. It calls the result to leave the terminal, with the exit code for the shell."""
+    inherited = inherited_descriptors()
     parents_end, childs_end = socket.socketpair()
     modes = termios.tcgetattr(0) if has_screen else None
     signal.pthread_sigmask(signal.SIG_BLOCK, waiting_parent.PASSED_ON)  # The parent cannot pass them on yet.
@@ -44,7 +45,8 @@ def fork_for_detaching(has_screen: bool) -> Callable[[int], None]:
             with suppress(OSError):
                 stream.flush()
             point_at_null(descriptor)
-        point_at_null(0)
+        for descriptor in (0, *inherited):  # The caller may be waiting for a pipe or a lock to be let go of.
+            point_at_null(descriptor)
         os.setsid()
         with suppress(OSError):
             childs_end.send(bytes([exit_code]))

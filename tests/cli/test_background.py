@@ -1,6 +1,8 @@
 """Sessions with no terminal: `exec --detach`, `ps` and `stop`."""
 
 import json
+import os
+import select
 import signal
 import subprocess
 import sys
@@ -198,3 +200,13 @@ def test_the_next_owner_ends_what_outlived_the_reaper_before_it_resumes(home, mo
     assert alive([leftover])
     done = home.cli("exec", "--continue")
     assert done.stdout == "it is over\n" and "Ended 1 command" in done.stderr and stranger.poll() is None
+
+
+def test_a_detached_owner_keeps_none_of_its_callers_descriptors(home, model):
+    model.plan("root", HANG)
+    reading, writing = os.pipe()
+    assert home.start("exec", "--detach", "go", pass_fds=[writing]).wait(PATIENCE) == 0
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        assert select.select([pipe], [], [], 0)[0] and pipe.read() == b""
+    assert states(home) == ["working"]
