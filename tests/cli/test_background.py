@@ -210,3 +210,11 @@ def test_a_detached_owner_keeps_none_of_its_callers_descriptors(home, model):
     with open(reading, "rb") as pipe:
         assert select.select([pipe], [], [], 0)[0] and pipe.read() == b""
     assert states(home) == ["working"]
+
+
+def test_stop_with_an_empty_id_stops_nothing(home, model):
+    model.plan("root", HANG)
+    detach(home, "go")
+    for empty in ("", " "):
+        assert "is empty" in home.cli("stop", empty, code=2).stderr
+    assert states(home) == ["working"]
