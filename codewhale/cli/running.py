@@ -1,6 +1,7 @@
 """`ps` and `stop`: the sessions of every folder that run, or were cut off."""
 
 import json
+import os
 import textwrap
 from pathlib import Path
 
@@ -63,8 +64,15 @@ def _describe(status: Status) -> str:
         lines.append(f"? {request['agent']} asks to {request['title']}")
         lines += textwrap.indent(request["text"], "  | ", lambda _: True).splitlines()
         lines.append(f"  To allow it: codewhale send --session {session} '/allow {request['id']}'")
-    if status["state"] == "cut_off":
-        lines.append(f"To carry on: codewhale exec --detach --resume {session}")
-    lines.append(f"To {'answer' if status['requests'] else 'look'}: codewhale attach {session}")
     heading = f"{session}  {state:9}  {status['title'] or '(nothing said yet)'}"
-    return "\n  ".join([heading, *lines])
+    return "\n  ".join([heading, *lines, *_ways_to_go_on(status)])
+
+
+def _ways_to_go_on(status: Status) -> list[str]:
+    session = status["id"]
+    attach = f"To {'answer' if status['requests'] else 'look'}: codewhale attach {session}"
+    if status["state"] != "cut_off":
+        return [attach]
+    if not os.path.isdir(status["folder"]):
+        return [f"Its folder is gone. If you renamed it, run this there: codewhale --resume {session}"]
+    return [f"To carry on: codewhale exec --detach --resume {session}", attach]

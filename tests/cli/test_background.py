@@ -218,3 +218,12 @@ def test_stop_with_an_empty_id_stops_nothing(home, model):
     for empty in ("", " "):
         assert "is empty" in home.cli("stop", empty, code=2).stderr
     assert states(home) == ["working"]
+
+
+def test_ps_offers_no_command_that_would_fail_because_the_folder_is_gone(home, model):
+    model.plan("root", HANG)
+    session_id = detach(home, "go")
+    home.cli("stop")
+    home.repo = home.repo.rename(home.folder / "renamed")
+    shown = home.cli("ps").stdout
+    assert session_id in shown and "Its folder is gone" in shown and "codewhale attach" not in shown
