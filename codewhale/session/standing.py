@@ -14,7 +14,7 @@ from codewhale.core.approvals import Approval
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.events import AgentChanged, ApprovalsChanged, Event
 from codewhale.core.messages import Json
-from codewhale.core.records import AgentRecord
+from codewhale.core.records import UNCHOSEN, AgentRecord
 from codewhale.session.holds import Holds
 from codewhale.session.saved import status_without_owner
 from codewhale.store.ownership import Ownership
@@ -114,6 +114,12 @@ class Standing:
 
 
 def _all_has_ended(root: AgentRecord, last: AgentRecord) -> Json:
-    if last.status == "interrupted":
-        return {"reason": "interrupted", "message": f"{last.name} is interrupted", "text": last.reason or ""}
+    # The children of an interrupted root can finish after it, and the work is still not done.
+    stuck = root if root.cause in UNCHOSEN else last
+    if stuck.status == "interrupted":
+        return {
+            "reason": "interrupted",
+            "message": f"{stuck.name} is interrupted",
+            "text": stuck.reason or "",
+        }
     return {"reason": "done", "message": "All work has ended", "text": root.result or ""}

@@ -227,3 +227,15 @@ def test_ps_offers_no_command_that_would_fail_because_the_folder_is_gone(home, m
     home.repo = home.repo.rename(home.folder / "renamed")
     shown = home.cli("ps").stdout
     assert session_id in shown and "Its folder is gone" in shown and "codewhale attach" not in shown
+
+
+def test_the_user_is_not_told_that_all_is_done_while_a_provider_has_stopped_the_root(home, model):
+    home.settings('[[hooks]]\nevent = "attention"\ncommand = "cat > told"')
+    model.plan("root", [spawn("kid")], then=failure(402))
+    model.plan("kid", [gated()])
+    detach(home, "go", "--mode", "full")
+    until(lambda: home.ps()[0]["counts"]["interrupted"])
+    home.put("go", "")
+    until(lambda: not home.owners())
+    told = json.loads(home.text("told"))
+    assert (told["reason"], told["message"]) == ("interrupted", "root is interrupted")
