@@ -67,6 +67,8 @@ async def _run(options: Options, as_json: bool, act: Act) -> int:
     with Signals() as signals:
         try:
             reply = await _act_wherever_it_runs(options, printer, signals, act)
+            if not printer.has_begun:  # A signal came before the session was reached.
+                return signals.exit_code
             _print_result(printer, reply, signals)
         finally:  # The session is closed by now, so a slow reader keeps nobody else out of it.
             await output.drain(hurry=signals.arrived)
@@ -98,11 +100,16 @@ async def _act_wherever_it_runs(
 
 async def _through_owner(options: Options, printer: Printer, signals: Signals, act: Act) -> Reply | None:
     """Let the process that owns the session act, if there is one. What that starts is not waited for."""
-    if not (client := await join_owner_of(options, live_text=False)):
+    client = first = None
+    with signals.until_one_arrives():  # The owner may be frozen.
+        client = await join_owner_of(options, live_text=False)
+    if not client:
         return None
     with closing(client):
         events = client.events()
-        if not (first := await anext(events, None)):
+        with signals.until_one_arrives():
+            first = await anext(events, None)
+        if not first:
             return None
         printer.begin(first)
         view = printer.view

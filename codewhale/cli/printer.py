@@ -22,8 +22,10 @@ class Printer:
         self._statuses: dict[str, str] = {}
         self._ran: set[str] = set()  # the lineages that have been live
         self._root_has_replied = False
+        self.has_begun = False
 
     def begin(self, first: ClientEvent) -> None:
+        self.has_begun = True
         self.view = SessionView(first)
 
     async def follow(self, events: AsyncIterator[ClientEvent]) -> None:

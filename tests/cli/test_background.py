@@ -6,11 +6,14 @@ import select
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from codewhale.config.paths import sockets_folder
+from codewhale.store.address import Listener
+from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import find_session
 from tests.support.calls import gated, sh, spawn, write
 from tests.support.home import PATIENCE, alive, until
@@ -239,3 +242,21 @@ def test_the_user_is_not_told_that_all_is_done_while_a_provider_has_stopped_the_
     until(lambda: not home.owners())
     told = json.loads(home.text("told"))
     assert (told["reason"], told["message"]) == ("interrupted", "root is interrupted")
+
+
+@pytest.mark.parametrize("then_it_leaves", [False, True])
+def test_ctrl_c_while_send_waits_for_a_frozen_owner_sends_nothing(home, model, then_it_leaves):
+    home.cli("exec", "go")
+    folder = find_session(home.repo)
+    with closing(Ownership(folder.path)) as ownership, closing(Listener(folder.id)) as listener:
+        assert ownership.acquire()
+        sending = home.start("send", "more")
+        listener.socket.settimeout(PATIENCE)
+        with listener.socket.accept()[0] as link:
+            sending.send_signal(signal.SIGINT)
+            if then_it_leaves:
+                ownership.close()
+                link.close()
+            assert "Traceback" not in sending.communicate(timeout=PATIENCE)[1] and sending.returncode == 130
+    home.cli("exec", "--continue")
+    assert len(model.asked) == 1
