@@ -12,11 +12,13 @@ import psutil
 import pytest
 
 from codewhale.config.paths import sockets_folder
+from codewhale.core.errors import CodewhaleError
+from codewhale.session import stopping
 from codewhale.store.address import Listener
 from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import find_session
 from tests.support.calls import gated, sh, spawn, write
-from tests.support.home import PATIENCE, alive, until
+from tests.support.home import KEY, PATIENCE, alive, until
 from tests.support.server import HANG, failure
 
 # It holds a session as releases without a socket do, and lets go on SIGTERM.
@@ -36,6 +38,21 @@ def detach(home, *arguments):
 
 def states(home):
     return [session["state"] for session in home.ps()]
+
+
+def kill_owner_and_reaper(home):
+    """It returns the file in which the reaper had listed the commands."""
+    (owner,) = home.owners()
+    (reaper,) = [child for child in owner.children() if "boot_id" in " ".join(child.cmdline())]
+    (listed,) = until(
+        lambda: [path for path in find_session(home.repo).path.glob("*not-yet*") if path.read_text()]
+    )
+    for process in (reaper, owner):
+        process.suspend()
+    for process in (reaper, owner):
+        process.kill()
+    until(lambda: not alive([owner]))
+    return listed
 
 
 def test_it_returns_with_the_id_works_on_and_ends_by_itself(home, model):
@@ -186,20 +203,12 @@ def test_the_next_owner_ends_what_outlived_the_reaper_before_it_resumes(home, mo
     )
     detach(home, "go", "--mode", "full")
     until(lambda: home.has("pid") and len(model.asked) == 2)
-    (owner,), leftover = home.owners(), psutil.Process(int(home.text("pid")))
-    (reaper,) = [child for child in owner.children() if "boot_id" in " ".join(child.cmdline())]
-    (listed,) = until(
-        lambda: [path for path in find_session(home.repo).path.glob("*not-yet*") if path.read_text()]
-    )
-    for process in (reaper, owner):
-        process.suspend()
-    for process in (reaper, owner):
-        process.kill()
+    leftover = psutil.Process(int(home.text("pid")))
+    listed = kill_owner_and_reaper(home)
     # A group that has since got the id of one of ours is listed too.
     stranger = subprocess.Popen(["sleep", "600"], start_new_session=True)
     home.processes.append(stranger)
     listed.write_text(f"{listed.read_text()}{stranger.pid} {listed.read_text().split(' ', 1)[1]}")
-    until(lambda: not alive([owner]))
     assert alive([leftover])
     done = home.cli("exec", "--continue")
     assert done.stdout == "it is over\n" and "Ended 1 command" in done.stderr and stranger.poll() is None
@@ -260,3 +269,58 @@ def test_ctrl_c_while_send_waits_for_a_frozen_owner_sends_nothing(home, model, t
             assert "Traceback" not in sending.communicate(timeout=PATIENCE)[1] and sending.returncode == 130
     home.cli("exec", "--continue")
     assert len(model.asked) == 1
+
+
+def test_send_does_not_repeat_a_line_that_a_killed_owner_had_begun(home, model):
+    model.plan("root", HANG)
+    detach(home, "go")
+    sending = home.start("send", "!echo once >> began; until [ -e go ]; do sleep 0.02; done")
+    until(lambda: home.has("began"))
+    (owner,) = home.owners()
+    owner.suspend()
+    home.put("go", "")
+    owner.kill()
+    assert "look before you repeat it" in sending.communicate(timeout=PATIENCE)[1]
+    assert (sending.returncode, home.text("began")) == (1, "once\n")
+
+
+def test_ps_shows_no_key_and_no_control_character_of_a_request(home, model):
+    model.plan("root", [sh(f"touch f # {KEY} \x1b[2K hidden")])
+    detach(home, "go")
+    until(lambda: states(home) == ["needs_you"])
+    shown = home.cli("ps").stdout
+    assert "hidden" in shown and KEY not in shown and "\x1b" not in shown
+
+
+def test_stop_wakes_a_frozen_owner_so_that_it_saves(home, model):
+    model.plan("root", HANG)
+    detach(home, "go")
+    until(lambda: model.asked)
+    (owner,) = home.owners()
+    owner.suspend()
+    assert "Stopped" in home.cli("stop").stdout and states(home) == ["cut_off"]
+
+
+async def test_stop_signals_no_stranger_that_has_the_id_of_an_owner_in_a_container(home, monkeypatch):
+    monkeypatch.setattr(stopping, "PATIENCE_SECONDS", 1.5)
+    await home.work()
+    stranger = subprocess.Popen(["sleep", "600"])
+    home.processes.append(stranger)
+    folder = find_session(home.repo).path
+    with closing(Ownership(folder)) as ownership:
+        assert ownership.acquire()
+        ownership.file.write_text(str(stranger.pid))
+        with pytest.raises(CodewhaleError, match="still has the session"):
+            await stopping.stop_session(folder, "enough")
+    assert stranger.poll() is None
+
+
+def test_stop_ends_what_outlived_the_reaper(home, model):
+    model.plan("root", [sh("echo $$ > pid.new; mv pid.new pid; exec sleep 600")])
+    detach(home, "go", "--mode", "full")
+    until(lambda: home.has("pid"))
+    leftover = psutil.Process(int(home.text("pid")))
+    kill_owner_and_reaper(home)
+    assert alive([leftover])
+    home.cli("stop")
+    assert not alive([leftover])
