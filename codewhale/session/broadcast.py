@@ -95,17 +95,18 @@ class Broadcast:
     def __init__(self, team: Team, other_owner: str | None, outlives_terminal: bool) -> None:
         self.outlives_terminal = outlives_terminal
         self._team, self._other_owner = team, other_owner
-        self._screens = 0
+        self._screens, self._title = 0, ""
         self._unseen: deque[Announcement] = deque(maxlen=MAX_MISSED_ANNOUNCEMENTS)  # for the next screen
         self._subscriptions: list[Subscription] = []
         self._activities: defaultdict[str, Activity] = defaultdict(Activity)  # for a client that comes late
         team.announcer.listeners.append(self._on_event)
+        self.announce_title()
 
     def subscribe(self, live_text: bool, max_queued: int | None = None) -> Subscription:
         """Without `live_text` there are no events for a reply or an output that is still coming."""
         if live_text:
             self._screens += 1
-            self.announce_facts()
+            self.announce_title()
         subscription = Subscription(self._whole_view, live_text, max_queued or MAX_QUEUED_EVENTS)
         self._subscriptions.append(subscription)
         while live_text and self._unseen:
@@ -125,7 +126,7 @@ class Broadcast:
         own = {name: own.description or one_line(own.body) for name, own in team.extensions.commands.items()}
         return SessionFacts(
             id=team.folder.id,
-            title=one_line(team.journal.meta("title", "")),
+            title=self._title,
             folder=team.config.folder,
             root=team.config.root,
             mode=team.policy.mode,
@@ -137,6 +138,10 @@ class Broadcast:
             outlives_terminal=self.outlives_terminal,
             screens=self._screens,
         )
+
+    def announce_title(self) -> None:
+        self._title = one_line(self._team.journal.meta("title", ""))
+        self.announce_facts()
 
     def announce_facts(self) -> None:
         self._publish(FactsUpdated(self.facts()))

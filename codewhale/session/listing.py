@@ -39,7 +39,8 @@ def owned_folders() -> list[Path]:
 
 def short_folder(status: Status) -> str:
     folder = Path(status["folder"])
-    return str("~" / folder.relative_to(Path.home()) if folder.is_relative_to(Path.home()) else folder)
+    short = "~" / folder.relative_to(Path.home()) if folder.is_relative_to(Path.home()) else folder
+    return str(short).replace("\n", "␊")
 
 
 def describe_counts(status: Status) -> str:

@@ -143,7 +143,7 @@ class Session:
 
     async def rename(self, title: str) -> None:
         await self.team.journal.commit(journal.set_meta("title", self.team.keys.redact(title)))
-        self.broadcast.announce_facts()
+        self.broadcast.announce_title()
         self._standing.save()
 
     async def allow(self, approval_id: str, how: str = "once") -> str | None:

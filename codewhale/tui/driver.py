@@ -44,6 +44,12 @@ class PatientDriver(LinuxDriver):
         """A hangup comes with SIGCONT too, on which Textual would start a second reader that never ends."""
         if self._must_signal_resume:
             super()._sigcont_application(*arguments)
+            self._repaint()
+
+    def _sigtstp_application(self, *arguments: object) -> None:
+        """The waiting parent stops at once, so the shell may have the terminal before we have restored it."""
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        super()._sigtstp_application(*arguments)
 
     def _repaint(self) -> None:
         with suppress(RuntimeError):  # The event loop may have closed meanwhile.

@@ -20,6 +20,11 @@ def plan_a_stalling_kid(model):
     )
 
 
+async def choose(user, action):
+    await user.press("right")
+    await user.click(action)
+
+
 async def test_interrupt_and_followup_show_the_lineage_and_the_parent_hears(home, model):
     plan_a_stalling_kid(model)
     async with on_screen(home) as user:
@@ -31,9 +36,11 @@ async def test_interrupt_and_followup_show_the_lineage_and_the_parent_hears(home
         await user.submit("/followup kid also check the tests")
         await user.sees("kid is done.", "root is done.")
         old, new = list(user.session.tree.records.values())[1:]
-        await user.sees(f"└─ ‖ kid  builder  {old.short_id}", f"↳ ✓ {new.short_id}")
+        await user.sees("└ ✓ kid ↻1", but_not=["‖ kid"])
         await user.press("alt+down")
         await user.sees(
+            f"‖ {old.short_id} interrupted at step 1",
+            f"↳ ✓ {new.short_id} completed at step 2",
             "First step.",
             f"↻ resumed from {old.short_id} at step 1",
             "% from cache",
@@ -41,29 +48,29 @@ async def test_interrupt_and_followup_show_the_lineage_and_the_parent_hears(home
         )
 
 
-async def test_single_keys_act_on_the_selected_agent(home, model):
+async def test_the_menu_acts_on_the_selected_agent(home, model):
     plan_a_stalling_kid(model)
     async with on_screen(home) as user:
         await user.submit("go")
         await eventually(lambda: len(model.of("kid")) == 2)
         await user.press("ctrl+t", "down")
         await user.sees("Steer kid…")
-        await user.press("d")
+        await choose(user, "Show its changes")
         await user.sees("The changes of kid", "+x")
-        await user.press("escape", "i")
+        await user.press("escape", "ctrl+x")
         await user.sees("Follow up with kid…")
-        await user.press("f")
+        await choose(user, "Resume it")
         await user.sees("kid is done.")
-        await user.press("b")
+        await choose(user, "Fork it")
         await user.sees("Fork kid after which step?", "write one.txt", "its prompt")
         await user.press("down", "enter")
         await eventually(lambda: user.draft.endswith(" 1 "))
         model.plan("kid", then=HANG)
         await user.submit("otherwise")
-        await user.sees("kid-fork", "↱ from", "at step 1", "It has a worktree")
-        await user.press("ctrl+t", "down")
-        await user.sees("Steer kid-fork…")
-        await user.press("x")
+        await user.sees("● kid-fork", "It has a worktree")
+        await user.press("ctrl+t", "up")
+        await user.sees("Steer kid-fork…", "↱ from")
+        await choose(user, "Cancel it")
         await user.sees("Cancel kid-fork")
         await user.press("enter")
         await user.sees("✗ kid-fork")
@@ -78,7 +85,7 @@ async def test_keys_that_arrive_together_follow_the_focus_and_the_selection(home
     async with on_screen(home) as user:
         await user.submit("go")
         await eventually(lambda: len(model.of("kid")) == 2)
-        user.burst("ctrl+t", "down", "i", back, *"fix")
+        user.burst("ctrl+t", "down", "ctrl+x", back, *"fix")
         await user.sees("stopped by the user", "›  fix")
         user.burst("ctrl+f", *"step", "escape", *"ed")
         await user.sees("›  fixed")
@@ -109,9 +116,9 @@ async def test_the_mouse_selects_and_acts_and_leaves_the_keys_with_the_composer(
     async with on_screen(home) as user:
         await user.submit("go")
         await eventually(lambda: len(model.of("kid")) == 2)
-        await user.click("kid  builder")
+        await user.click("● kid")
         await user.sees("Steer kid…")
-        await user.click("i interrupt")
+        await user.click("^X stop")
         await user.sees("stopped by the user")
         await user.submit("fix it")
         await user.sees("kid is done.")
@@ -152,9 +159,15 @@ async def test_the_panel_folds_away_when_narrow_and_copes_with_200_agents(home, 
     async with on_screen(home, size=NARROW, resume=True) as user:
         await user.sees("agents ^T", but_not=["Agents"])
         await user.press("ctrl+t", "end")
-        await user.sees("✓ kid199  worker", but_not=["kid1 "])
+        await user.sees("✓ kid199", "↑ 1", but_not=["kid1 "])
+        await user.press("ctrl+f")
+        await user.sees("Type to search")
+        await user.press(*"kid42")
+        await user.sees("✓ kid42 ", but_not=["✓ kid0 "])
         await user.press("enter")
-        await user.sees("kid199 is done.", but_not=["Agents"])
+        await user.sees("JOB kid42")
+        await user.press("enter")
+        await user.sees("kid42 is done.", but_not=["Agents"])
 
 
 async def test_a_retry_counts_down_and_drops_the_partial_text(home, model):
@@ -186,11 +199,12 @@ async def test_one_queue_asks_for_the_whole_tree_and_takes_no_typing(home, model
         await user.type("yn1 a")
         assert (user.draft, home.has("a.txt")) == ("yn1 a", False)
         await user.answer("ctrl+y")
-        await user.sees("always: shell(touch b)")
-        await user.answer("ctrl+r")
-        await user.sees("shell(touch c)")
+        await user.sees("│  touch b")
+        await user.answer("ctrl+s")
+        await user.click("shell(touch b)")
+        await user.sees("│  touch c")
         await user.answer("ctrl+n")
-        await user.sees("shell(touch d)")
+        await user.sees("│  touch d")
         assert user.draft == "yn1 a"
         await user.press("ctrl+c")
         await eventually(lambda: user.app.main.approval_box.answerable)

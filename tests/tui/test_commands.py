@@ -13,7 +13,7 @@ from codewhale.tui.themes import load_themes
 from tests.support.calls import spawn, write
 from tests.support.home import eventually
 from tests.support.screen import NARROW, User, on_screen
-from tests.support.server import Raw
+from tests.support.server import Raw, failure
 
 PROJECT = Path(__file__).parent.parent.parent
 
@@ -77,6 +77,9 @@ async def test_merge_brings_in_a_worktree(home, model):
     await home.results(spawn("kid", worktree=True))
     async with on_screen(home, resume=True) as user:
         await user.submit("/merge kid")
+        await user.sees("Merge the work of kid?", "1 file, +1 −0")
+        assert not home.has("new.txt")
+        await user.press("enter")
         await user.sees("Merged 1 file from kid", "· main")
     assert home.has("new.txt")
 
@@ -125,16 +128,6 @@ async def test_themes_preview_are_remembered_and_one_bad_file_costs_one(home):
     assert list(load_themes()[0]) == ["dark", "ember", "high-contrast", "light", "mine"]
 
 
-async def test_the_bell_rings_when_input_is_needed(home, model):
-    model.plan("root", [write("a")])
-    async with on_screen(home, "ask") as user:
-        rings = []
-        user.app.bell = lambda: rings.append(1)
-        await user.submit("go")
-        await user.sees("asks to write a")
-    assert rings == [1]
-
-
 async def test_trust_shows_what_is_asked_for(home):
     home.put("codewhale.toml", 'mode = "full"')
     async with on_screen(home, None) as user:
@@ -167,3 +160,28 @@ async def test_set_up_goes_from_nothing_to_a_saved_model(home, model, monkeypatc
         await eventually(lambda: user.app.return_value == "ready")
     assert load_config(home.repo).settings.model == ("openai/small" if way == "key" else "local/small")
     assert way != "key" or keys_file().stat().st_mode & 0o777 == 0o600
+
+
+async def test_the_session_picker_shows_how_each_ended_and_searches_what_was_said(home, model):
+    model.plan("root", "It was an off-by-one in the lexer.", "Glad to help.")
+    await home.work("mend the parser")
+    await home.work("thanks", resume=True)
+    model.plan("root", failure(402, "no credit"))
+    await home.work("write the docs")
+    async with on_screen(home) as user:
+        await user.submit("/resume")
+        await user.sees(
+            "just now  done        mend the parser", "Glad to help.", "interrupted write the docs"
+        )
+        await user.type("LEXER")
+        await user.sees("in the lexer.", but_not=["write the docs"])
+
+
+async def test_the_users_own_command_keeps_a_name_that_we_have_taken_since(home, model):
+    home.put(".claude/commands/clear.md", "Clear out $ARGUMENTS.")
+    home.put(".claude/commands/review.md", "My own review.")
+    async with on_screen(home) as user:
+        await user.submit("/clear the cache")
+        await user.sees("root is done.")
+        await user.submit("/review")
+        await eventually(lambda: model.last().texts("user") == ["Clear out the cache.", "My own review."])

@@ -1,4 +1,6 @@
+import shlex
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from textual import events
@@ -104,3 +106,53 @@ async def test_a_line_that_fails_is_explained_and_given_back(home, line, complai
         await user.submit(line)
         await user.sees(complaint)
         assert user.draft == line
+
+
+async def test_a_backslash_adds_a_line_and_backspace_removes_a_label_whole(home):
+    async with on_screen(home) as user:
+        await user.press(*"one\\", "enter", *"two ")
+        user.app.post_message(events.Paste("line\n" * 40))
+        await eventually(lambda: user.draft == "one\ntwo [pasted #1: 40 lines]")
+        await user.press("backspace")
+        assert user.draft == "one\ntwo "
+
+
+async def test_earlier_sessions_prompts_come_back_and_can_be_searched(home):
+    for prompt in ("mend the Parser today", "write the docs"):
+        await home.work(prompt)
+    async with on_screen(home) as user:
+        await user.press("up")
+        await eventually(lambda: user.draft == "write the docs")
+        await user.press("ctrl+r")
+        await user.sees("Earlier prompts")
+        await user.press(*"today pars")
+        await eventually(lambda: user.screen.count("write the docs") == 1)
+        await user.press("enter")
+        await eventually(lambda: user.draft == "mend the Parser today")
+
+
+async def test_completion_goes_through_folders_and_quotes_spaces(home, model):
+    home.put("my notes/day one.md", "dear diary")
+    async with on_screen(home) as user:
+        await user.press(*"read @my", "tab")
+        await user.sees('@"my notes/day one.md"')
+        assert user.draft == 'read @"my notes/'
+        await user.press("d", "tab")
+        await eventually(lambda: user.draft == 'read @"my notes/day one.md" ')
+        await user.press("enter")
+        await user.sees("attached my notes/day one.md, 1 line", "root is done.")
+    assert "dear diary" in model.last().told
+
+
+@pytest.mark.parametrize(
+    "spell", [str, shlex.quote, lambda path: path.replace(" ", "\\ "), lambda path: Path(path).as_uri()]
+)
+async def test_a_pasted_path_of_an_image_is_attached(home, model, spell):
+    (image := home.folder / "Screen Shot.PNG").write_bytes(b"\x89PNG\r\n and so on")
+    async with on_screen(home, "ask") as user:
+        await user.type("see")
+        user.app.post_message(events.Paste(spell(str(image))))
+        await eventually(lambda: user.draft == f'see @"{image}" ')
+        await user.press("enter")
+        await user.sees("root is done.")
+    assert "data:image/png;base64," in model.last().told

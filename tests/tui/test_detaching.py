@@ -46,7 +46,7 @@ def test_detaching_gives_the_terminal_back_and_cuts_nothing(home, model, keys):
 def test_the_user_can_stay(home, model):
     terminal = working_team(home, model)
     terminal.type("/quit \r")
-    terminal.sees("Stay here")
+    terminal.sees("Go back")
     terminal.type("\x1b[B\x1b[B\r")
     home.put("go", "")
     terminal.sees("kid is done.")

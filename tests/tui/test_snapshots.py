@@ -19,7 +19,8 @@ async def steady(user):
     await user.pilot.pause()
     screen = user.screen
     screen = re.sub(r"\b(agent_)?[0-9a-f]{8}\b", lambda match: f"{match[1] or ''}########", screen)
-    screen = re.sub(r"(?<=\w)( · | )(\d+ steps?)( · | )\d+s\b.*", r" · \2 · (time and tokens)", screen)
+    screen = re.sub(r"(?m)(?<=\w) · (\d+ steps?) ·.*$", r" · \1 · (time and tokens)", screen)
+    screen = re.sub(r"(?m)…? *\d+s$", " (time)", screen)
     return re.sub(r"[\d.]+k( tokens, \d+% from cache)?.*|context \d+%", "(tokens)", screen)
 
 
@@ -50,5 +51,15 @@ async def test_the_main_screens(home, model, snapshot, size):
         await user.sees("asks to edit dates.py")
         assert await steady(user) == snapshot(name="approval")
         await user.press("ctrl+t")
-        await eventually(lambda: "i interrupt" in user.screen)
+        await eventually(lambda: "→ actions" in user.screen)
         assert await steady(user) == snapshot(name="panel")
+        await user.answer("ctrl+l")
+        await user.sees("1 request waits")
+        assert await steady(user) == snapshot(name="requests")
+        await eventually(lambda: user.app.screen.is_answerable)
+        await user.press("enter")
+        await user.sees("pytest", "1 request waits")
+        await user.press("escape")
+        await user.submit("/diff")
+        await user.sees("File 1 of 1")
+        assert await steady(user) == snapshot(name="diff")

@@ -85,3 +85,38 @@ def test_agents_go_on_while_the_editor_is_open(home, model, monkeypatch):
     terminal.type("\x07")
     terminal.sees("EDITED")
     assert home.has("enough")
+
+
+@pytest.mark.parametrize("is_wanted", [True, False])
+def test_the_terminal_is_told_when_the_user_is_needed_and_when_all_has_ended(
+    home, model, monkeypatch, is_wanted
+):
+    for name in ("TMUX", "KITTY_WINDOW_ID", "VTE_VERSION"):
+        monkeypatch.delenv(name, raising=False)
+    home.settings(top="" if is_wanted else "notifications = false\nbell = false")
+    model.plan("root", [("write", {"path": "a\x07\x1b]0;b", "content": ""})])
+    terminal = Terminal(home, "tidy\x1b\\up")
+    terminal.sees("allow once")
+    home.cli("send", "/mode edit")
+    terminal.sees("root is done.")
+    terminal.type("/exit \r")
+    assert terminal.exit_code() == 0
+    codes = [
+        "\x1b]9;codewhale: root asks to write a␇␛]0;b\x1b\\\a",
+        "\x1b]2;? needs you · tidy␛\\up · codewhale\x1b\\",
+        "\x1b]9;codewhale: All work has ended\x1b\\\a",
+        "\x1b[23;0t",
+    ]
+    terminal.sees("To come back")
+    assert [code.encode() in terminal.output for code in [*codes, "\a"]] == [is_wanted] * 5
+
+
+def test_alt_enter_adds_a_line_and_a_bare_resume_lists_the_sessions(home, model):
+    home.cli("exec", "yesterday's work")
+    terminal = Terminal(home, "--resume")
+    terminal.sees("yesterday's work")
+    terminal.type("\r")
+    terminal.sees("Message root")
+    terminal.type("one\x1b\rtwo\r")
+    until(lambda: model.last().texts("user") == ["yesterday's work", "one\ntwo"])
+    assert "codewhale sessions" in home.cli("exec", "--resume", code=2).stderr

@@ -75,7 +75,7 @@ async def test_a_copy_is_the_source_and_not_its_wrapping(home, model):
         assert user.app.clipboard == code
         await user.press("tab", "up")
         await user.sees("▌│ Offered")
-        await user.press("up", "shift+up", "shift+up", "c")
+        await user.press("up", "shift+up", "shift+up", "ctrl+c")
         await eventually(lambda: user.app.clipboard == f"Run *this*:\n\n```sh\n{code}\n```\n\nThanks.")
 
 
@@ -94,7 +94,7 @@ async def test_text_from_anywhere_stays_text(home, model):
     model.plan("kid", [sh(f"touch '{HOSTILE}'")])
     async with on_screen(home, "ask") as user:
         await user.submit("go")
-        await user.sees("(+1 more)", "[bold red]m[/] [@click=app.quit]c[/]", "<b>h</b>", "[red]␛[2J[/x]")
+        await user.sees("1 more request", "[bold red]m[/] [@click=app.quit]c[/]", "<b>h</b>", "[red]␛[2J[/x]")
         screens = [user.screen]
         for keys, sign in (
             (["ctrl+o", "alt+down"], "Steer [red]"),

@@ -49,7 +49,7 @@ async def send_typed(
         )
     outcome = await session.manager.followup(agent, text, tail=tail, model=model, attached=attached.mails)
     if is_first:  # It has given the session its title.
-        session.broadcast.announce_facts()
+        session.broadcast.announce_title()
     reply = accepted(outcome, quietly)
     return replace(reply, text="\n".join(filter(None, [reply.text, *attached.problems])))
 
