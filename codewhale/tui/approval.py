@@ -1,6 +1,5 @@
 """One request of the approval queue, under the transcript. It takes no focus, and no key that types."""
 
-import re
 import time
 from typing import Literal
 
@@ -13,6 +12,7 @@ from codewhale.core.text import count, one_line
 from codewhale.core.tree import Tree
 from codewhale.tui.bars import Bar, buttons
 from codewhale.tui.chat import Block
+from codewhale.tui.diff_text import without_only_name
 from codewhale.tui.drawing import Painter
 from codewhale.tui.transcript_view import TranscriptView
 
@@ -88,9 +88,8 @@ class ApprovalBox(Vertical):
 
 
 def _detail_of(approval: Approval) -> Block:
-    if approval.syntax == "diff" and approval.detail.count("\n+++ ") == 1:
-        # The heading names the only file, but for a merge's.
-        name = approval.detail.partition("\n")[0].removeprefix("--- ")
-        if approval.title.endswith(name):
-            return Block("diff", re.sub(r"\A--- .*\n\+\+\+ .*\n", "", approval.detail))
-    return Block("diff" if approval.syntax == "diff" else "plain", approval.detail)
+    if approval.syntax != "diff":
+        return Block("plain", approval.detail)
+    first_name = approval.detail.partition("\n")[0].removeprefix("--- ")
+    is_named = approval.title.endswith(first_name)  # A merge's heading names no file.
+    return Block("diff", without_only_name(approval.detail) if is_named else approval.detail)

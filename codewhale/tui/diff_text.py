@@ -65,3 +65,10 @@ def pieces_of(hunk: list[str], most: int) -> Iterator[tuple[str, tuple[int, int]
         yield "\n".join(lines), (old, new)
         old += sum(line.startswith(("-", " ")) for line in lines)
         new += sum(line.startswith(("+", " ")) for line in lines)
+
+
+def without_only_name(diff: str) -> str:
+    """For a diff under a heading that names the file. One of several files keeps their names."""
+    if len(split_diff(diff)[1]) > 1:
+        return diff
+    return re.sub(r"\A--- .*\n(\+\+\+ .*\n)?", "", diff)

@@ -12,7 +12,7 @@ from textual.strip import Strip
 from codewhale.core.text import clip, count, diff_counts, one_line, printable
 from codewhale.protocol.describe import describe_call
 from codewhale.tui.chat import Block
-from codewhale.tui.diff_text import numbered_lines
+from codewhale.tui.diff_text import numbered_lines, without_only_name
 from codewhale.tui.themes import Palette
 
 MAX_DRAWN_BYTES = 200_000
@@ -112,7 +112,7 @@ class Painter:
         lines = _cropped([self.line((sign, palette.primary), (title, ""), (f"  {note}", colour))], width)
         indent = ("  │ ", palette.muted)
         if diff and (expanded or diff.count("\n") <= FOLDED_LINES + 2):
-            changes = self._draw_diff(diff.split("\n", 2)[2], width - 2)
+            changes = self._draw_diff(without_only_name(diff), width - 2)
             return lines + [Strip.join([self.line(("  ", "")), line]) for line in changes]
         if expanded:
             source = clip(block.source, MAX_DRAWN_BYTES)

@@ -7,6 +7,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 from textual import events
 from textual.binding import Binding
+from textual.message import Message
 from textual.strip import Strip
 
 from codewhale.core.approvals import Approval
@@ -40,6 +41,9 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         Binding("enter", "screen.to_composer", priority=True),
         Binding("right", "app.agent_menu", priority=True),
     ]
+
+    class Resized(Message):
+        pass
 
     def __init__(self, painter: Painter, view: SessionView, look_at: Callable[[str], None]) -> None:
         super().__init__(painter)
@@ -84,6 +88,7 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
 
     def on_resize(self) -> None:
         self.select(self.selected)
+        self.post_message(self.Resized())
 
     def on_mouse_scroll_up(self) -> None:
         self._scroll_by(-3)

@@ -211,6 +211,9 @@ class MainScreen(Screen[None]):
     def on_resize(self) -> None:
         self.update_soon()
 
+    def on_agent_panel_resized(self) -> None:
+        self.update_soon()  # The heading is fitted to the panel's width.
+
     def on_descendant_focus(self) -> None:
         self.update_soon()
 

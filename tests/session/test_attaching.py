@@ -25,7 +25,7 @@ async def test_files_and_folders_follow_the_prompt_and_other_words_are_left(home
     reply = await send(home, prompt := "(@a.py), @docs/ and @a.py. @property, or me@a.py?")
     assert reply.text == "" and model.last().texts("user") == [
         prompt,
-        "[The user attached a.py]\n1\tfirst\n2\t[redacted]",
+        "[The user attached a.py]\n1\tfirst\n2\t[redacted key]",
         "[The user attached docs/]\nb.md",
     ]
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pty
+import re
 import select
 import termios
 import threading
@@ -38,7 +39,11 @@ class Terminal:
         os.close(self.master)
 
     def sees(self, text):
-        until(lambda: text.encode() in self.output)
+        try:
+            until(lambda: text.encode() in self.output)
+        except AssertionError:
+            shown = re.sub(rb"\x1b\[[\d;?]*[a-zA-Z]| (?= )|\xe2\x94\x80", b"", self.output)
+            raise AssertionError(f"wanted {text!r} after {shown[-1500:]}") from None
 
     def type(self, keys):
         os.write(self.master, keys.encode())

@@ -195,7 +195,7 @@ async def test_one_queue_asks_for_the_whole_tree_and_takes_no_typing(home, model
     )
     async with on_screen(home, "ask") as user:
         await user.submit("go")
-        await user.sees("deep asks to write a.txt", "+new line", "needs approval")
+        await user.sees("deep asks to write a.txt", "+new line", "? deep write a.txt")
         await user.type("yn1 a")
         assert (user.draft, home.has("a.txt")) == ("yn1 a", False)
         await user.answer("ctrl+y")

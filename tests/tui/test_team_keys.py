@@ -89,7 +89,8 @@ async def test_a_queued_message_is_taken_back_with_its_attachment(home, model):
         await user.sees("see @a.txt  (queued)")
         await user.press("up")
         await user.sees("›  see @a.txt", "first steer  (queued)", but_not=["a.txt  (queued)"])
-        await user.press("escape", "ctrl+c")
+        await user.press("ctrl+c", "escape")
+        await user.sees("interrupted: stopped by the user")
         await user.submit("instead")
         await user.sees("root is done.")
     assert model.last().texts("user") == ["go", "first steer", "instead"]

@@ -116,7 +116,7 @@ def test_alt_enter_adds_a_line_and_a_bare_resume_lists_the_sessions(home, model)
     terminal = Terminal(home, "--resume")
     terminal.sees("yesterday's work")
     terminal.type("\r")
-    terminal.sees("Message root")
+    terminal.sees("local/big")
     terminal.type("one\x1b\rtwo\r")
     until(lambda: model.last().texts("user") == ["yesterday's work", "one\ntwo"])
     assert "codewhale sessions" in home.cli("exec", "--resume", code=2).stderr

@@ -98,7 +98,7 @@ async def test_text_from_anywhere_stays_text(home, model):
         screens = [user.screen]
         for keys, sign in (
             (["ctrl+o", "alt+down"], "Steer [red]"),
-            (["ctrl+l"], "Enter allow once"),
+            (["ctrl+l"], "2 requests wait"),
             (["escape", "ctrl+p", *"odd"], "[/]"),
         ):
             await user.press(*keys)
