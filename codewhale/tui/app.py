@@ -237,7 +237,8 @@ class WhaleApp(ThemedApp[Departure]):
             self._do(partial(self._client.request, requests.RunLine("/interrupt", record.id)))
 
     def _write_to_terminal(self, codes: str) -> None:
-        if self._driver and not self.is_headless and not self._batch_count:  # Otherwise the editor has it.
+        editor_has_it = self._batch_count and self.is_running
+        if self._driver and not self.is_headless and not editor_has_it:
             self._driver.write(codes)
 
     def _do(self, work: Callable[[], Awaitable[object]], draft: str = "") -> None:

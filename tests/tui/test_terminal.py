@@ -108,7 +108,8 @@ def test_the_terminal_is_told_when_the_user_is_needed_and_when_all_has_ended(
         "\x1b[23;0t",
     ]
     terminal.sees("To come back")
-    assert [code.encode() in terminal.output for code in [*codes, "\a"]] == [is_wanted] * 5
+    output = terminal.output.replace(b"\x1b]22;default\a", b"")  # Textual sets the pointer's shape.
+    assert [code.encode() in output for code in [*codes, "\a"]] == [is_wanted] * 5
 
 
 def test_alt_enter_adds_a_line_and_a_bare_resume_lists_the_sessions(home, model):
