@@ -98,7 +98,8 @@ def test_the_terminal_is_told_when_the_user_is_needed_and_when_all_has_ended(
     terminal = Terminal(home, "tidy\x1b\\up")
     terminal.sees("allow once")
     home.cli("send", "/mode edit")
-    terminal.sees("root is done.")
+    terminal.sees("All work has ended" if is_wanted else "root is done.")
+    until(lambda: home.ps()[0]["state"] == "idle")
     terminal.type("/exit \r")
     assert terminal.exit_code() == 0
     codes = [
