@@ -97,14 +97,14 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         self._scroll_by(3)
 
     def rows_in_view(self) -> list[tuple[_Parts, bool]]:
-        palette, height, selected = self.painter.palette, self.size.height, self._selected_rows
+        palette, (width, height), selected = self.painter.palette, self.size, self._selected_rows
         if self._follows_selection:  # One more row stays in view on each side, for the counts of the rest.
             self._top = min(max(self._top, selected.stop + 1 - height), selected.start - 1)
         self._top = max(0, min(self._top, len(self._rows) - height))
         rows = []
         for at in range(self._top, min(self._top + height, len(self._rows))):
             mark = ("▌" if at in selected else " ", palette.primary)
-            rows.append(((mark, *self._parts_of(self._rows[at])), at in selected and self.has_focus))
+            rows.append(((mark, *self._parts_of(self._rows[at], width)), at in selected and self.has_focus))
         if rows and self._top:
             rows[0] = self._count_of("↑", self._rows[: self._top + 1])
         if rows and self._top + height < len(self._rows):
@@ -113,8 +113,12 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
 
     def paint(self, row: tuple[_Parts, bool]) -> Strip:
         parts, lit = row
-        line = self.painter.line(*parts).adjust_cell_length(self.size.width)
-        return line.apply_style(Style(bgcolor=self.painter.palette.surface)) if lit else line
+        line = self.painter.line(*parts)
+        if lit:
+            return line.adjust_cell_length(self.size.width).apply_style(
+                Style(bgcolor=self.painter.palette.surface)
+            )
+        return line
 
     def _scroll_by(self, rows: int) -> None:
         self._top, self._follows_selection = self._top + rows, False
@@ -140,8 +144,8 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         more = (f" {arrow} {len(listed) + folded} more", palette.primary)
         return (more, (f", {blocked} blocked" if blocked else "", palette.warning)), False
 
-    def _parts_of(self, row: Listed | Fold | _Detail) -> _Parts:
-        palette, room = self.painter.palette, self.size.width - 2 - len(row.stem)
+    def _parts_of(self, row: Listed | Fold | _Detail, width: int) -> _Parts:
+        palette, room = self.painter.palette, width - 2 - len(row.stem)
         stem = (row.stem, palette.muted)
         if isinstance(row, _Detail):
             return stem, (_fitted(row.text, room), palette.muted)
@@ -157,9 +161,9 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         colour = palette.warning if request else colours.get(record.status, palette.muted)
         name, resumed = self._name_of(row)
         # What the agents are doing stands in one column, as far as that leaves room to read it.
-        column = min(self._name_cells, max(12, self.size.width // 3)) - len(row.stem)
+        column = min(self._name_cells, max(12, width // 3)) - len(row.stem)
         gap = " " * max(1, column + 1 - cell_len(name + resumed))
-        live_for = panel_text.time_live(record) if self.size.width >= ROOM_FOR_TIME else ""
+        live_for = panel_text.time_live(record) if width >= ROOM_FOR_TIME else ""
         live_for = f" {live_for}" if live_for else ""
         room -= 2 + cell_len(name + resumed + gap + live_for)
         doing = _fitted(one_line(panel_text.doing_now(record, self._view, request), 200), room)

@@ -47,7 +47,9 @@ def details(record: AgentRecord, view: SessionView, width: int) -> list[str]:
 
 
 def time_live(record: AgentRecord) -> str:
-    return duration(time.time() - record.created_at) if record.live and not record.is_root else ""
+    """It moves once a minute. A column of seconds would have the whole panel painted anew all the time."""
+    minutes = int(time.time() - record.created_at) // 60
+    return f"{minutes}m" if minutes > 0 and record.live and not record.is_root else ""
 
 
 def _figures(record: AgentRecord, view: SessionView) -> list[str]:

@@ -32,20 +32,23 @@ class Rows(Widget, Generic[T]):
 
     def _refresh_changed(self, rows: list[T]) -> None:
         """Textual keeps each painted line until it is refreshed, even while the widget is hidden or shorter."""
+        width, changed = self.size.width, []
         for y, painted in list(self._painted.items()):
             if painted != (rows[y] if y < len(rows) else None):
                 del self._painted[y]
-                self.refresh(Region(0, y, self.size.width, 1))
+                changed.append(Region(0, y, width, 1))
+        if changed:
+            self.refresh(*changed)
 
     def focus_on_click(self) -> bool:
         return False  # A click leaves the focus alone, so that typing goes on into the composer.
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._wanted, self._base_style = self.rows_in_view(), self.rich_style
+        self._wanted, self._base_style, self._width = self.rows_in_view(), self.rich_style, self.size.width
         self._refresh_changed(self._wanted)
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         row = self._painted[y] = self._wanted[y] if y < len(self._wanted) else None
         line = Strip([]) if row is None else self.paint(row)
-        return line.adjust_cell_length(self.size.width).apply_style(self._base_style)
+        return line.adjust_cell_length(self._width).apply_style(self._base_style)

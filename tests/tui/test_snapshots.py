@@ -20,7 +20,6 @@ async def steady(user):
     screen = user.screen
     screen = re.sub(r"\b(agent_)?[0-9a-f]{8}\b", lambda match: f"{match[1] or ''}########", screen)
     screen = re.sub(r"(?m)(?<=\w) · (\d+ steps?) ·.*$", r" · \1 · (time and tokens)", screen)
-    screen = re.sub(r"(?m)…? *\d+s$", " (time)", screen)
     return re.sub(r"[\d.]+k( tokens, \d+% from cache)?.*|context \d+%", "(tokens)", screen)
 
 
