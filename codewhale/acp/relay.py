@@ -15,6 +15,7 @@ from codewhale.core.events import Announcement, Event, Retrying, TextDelta
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import ToolStarted
+from codewhale.core.spellings import tool_name
 from codewhale.core.text import fenced
 from codewhale.protocol import requests
 from codewhale.protocol.client import Client
@@ -134,7 +135,7 @@ class Relay:
             start = schema.ToolCallStart(
                 tool_call_id=self._call_id(record, call.id),
                 title=describe_call(call) if record.is_root else f"{record.name}: {describe_call(call)}",
-                kind=_KINDS.get(call.name, "other"),
+                kind=_KINDS.get(tool_name(call.name), "other"),
                 status="pending",
                 raw_input=call.parsed(),
             )
@@ -162,6 +163,9 @@ class Relay:
 
     async def _ask_about(self, approval: Approval) -> None:
         record = self.view.tree.records[approval.agent_id]
+        if approval.options is not None:
+            await self._ask_question(record, approval, approval.options)
+            return
         options = [_option("allow_once", "Allow once"), _option("reject_once", "Deny")]
         options += [
             _option("allow_always", f"Allow {offer.label}", f"allow_{offer.name}")
@@ -179,6 +183,25 @@ class Relay:
                 return
         with suppress(CodewhaleError):
             await self.client.request(requests.Deny(approval.id))
+
+    async def _ask_question(self, record: AgentRecord, question: Approval, choices: tuple[str, ...]) -> None:
+        """An editor can pick an option during a turn, but can send words only once the turn has ended."""
+        options = [_option("allow_once", choice, str(number)) for number, choice in enumerate(choices, 1)]
+        call = schema.ToolCallUpdate(
+            tool_call_id=self._call_id(record, question.call_id), title=question.detail
+        )
+        chosen = (
+            await self._ask_editor(call, [*options, _option("reject_once", "Answer in the chat")])
+            if options
+            else ""
+        )
+        with suppress(CodewhaleError):  # The question may have gone meanwhile.
+            if chosen.isdigit():
+                await self.client.request(requests.RunLine(chosen, record.id, question.id))
+            else:
+                await self.client.request(
+                    requests.Deny(question.id, "End your turn with the question, and they will reply.")
+                )
 
     async def _ask_editor(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
         """The id of the option that the user chose, or nothing."""

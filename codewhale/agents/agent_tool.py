@@ -45,6 +45,7 @@ class AgentArguments(Arguments):
 
 class AgentTool(Tool[AgentArguments]):
     name, arguments, repeatable, begins_itself = "agent", AgentArguments, True, True
+    is_built_in = True
 
     def __init__(
         self, worker: Worker, manager: SubAgentManager, work: ChildWork, tree: Tree, store: Journal
@@ -64,7 +65,14 @@ class AgentTool(Tool[AgentArguments]):
         if given.action == "start":
             roots, tools = tuple(given.write_roots), tuple(given.allowed_tools)
             request = SpawnRequest(
-                given.prompt, given.name, given.type, given.model, given.cwd, given.worktree, roots, tools
+                given.prompt or given.message,
+                given.name,
+                given.type,
+                given.model,
+                given.cwd,
+                given.worktree,
+                roots,
+                tools,
             )
             return (await manager.start(request, caller)).text
         if not reference and given.action not in ("wait", "list"):

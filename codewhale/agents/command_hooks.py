@@ -8,8 +8,10 @@ from codewhale.agents.announcer import Announcer
 from codewhale.config.loading import Config
 from codewhale.config.settings import CommandHook, HookEvent
 from codewhale.core.messages import AssistantMessage, Json, ToolCall, ToolResult, UserMessage
+from codewhale.core.patches import paths_in
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import AgentRun
+from codewhale.core.spellings import tool_name
 from codewhale.core.text import clip, one_line, to_json
 from codewhale.runner.context import InnerHook, RunContext
 from codewhale.runner.hooks import Skip
@@ -68,21 +70,15 @@ class CommandHooks(InnerHook):
         self._blocked_endings = 0
 
     async def before_tool(self, run: AgentRun, call: ToolCall) -> Skip | None:
-        reason = await self._hooks.fire(
-            self._record, "before_tool", {"tool": call.name, "arguments": call.parsed()}
-        )
+        reason = await self._fire_for(call, "before_tool", {})
         return Skip(f"blocked by a hook: {reason}") if reason else None
 
     async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> ToolResult | None:
         if call.id not in run.started:
             return None
-        facts = {
-            "tool": call.name,
-            "arguments": call.parsed(),
-            "result": result.content,
-            "is_error": result.is_error,
-        }
-        if reason := await self._hooks.fire(self._record, "after_tool", facts):
+        if reason := await self._fire_for(
+            call, "after_tool", {"result": result.content, "is_error": result.is_error}
+        ):
             return result.model_copy(
                 update={"content": f"{result.content}\n[A hook objects: {reason}]", "is_error": True}
             )
@@ -98,3 +94,17 @@ class CommandHooks(InnerHook):
                 await context.record(
                     UserMessage(text=f"[A hook says that you are not done: {reason}]", source="system")
                 )
+
+    async def _fire_for(self, call: ToolCall, event: HookEvent, outcome: Json) -> str | None:
+        """To a hook, a patch is one edit for each of its files."""
+        if not self._hooks.config.settings.hooks:
+            return None
+        arguments = call.parsed() or {}
+        each = [arguments]
+        if call.name == "apply_patch":
+            each = [{"path": path, **arguments} for path in paths_in(str(arguments.get("input")))]
+        for arguments in each:
+            facts = {"tool": tool_name(call.name), "arguments": arguments, **outcome}
+            if reason := await self._hooks.fire(self._record, event, facts):
+                return reason
+        return None

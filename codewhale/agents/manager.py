@@ -124,14 +124,13 @@ class SubAgentManager:
         return await self._supervisor.interrupt(record.lineage, ending, caller)
 
     async def interrupt_all(self) -> None:
-        """From the top down, so that no parent is woken by the ending of its child."""
         noted = set(self._store.meta(_STOPPED_TOGETHER, []))
         while live := [worker.record for worker in self._supervisor.workers.values()]:
             if (ids := {record.id for record in live}) - noted:
                 noted |= ids
                 with suppress(StoreError):  # A full disk must not keep anybody from being stopped.
                     await self._store.commit(journal.set_meta(_STOPPED_TOGETHER, sorted(noted)), keep=True)
-            await self.interrupt(min(live, key=lambda record: record.spec.depth).id)
+            await self._supervisor.stop_all(Ending("interrupted", "user", "stopped by the user"))
 
     async def compact(self, reference: str) -> None:
         async with self._supervisor.locked_record(self._tree.resolve(reference).lineage) as record:

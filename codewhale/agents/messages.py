@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from codewhale.core.checkpoint import checkpoint_id
 from codewhale.core.history import Row
 from codewhale.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage, as_text
+from codewhale.core.patches import paths_in
 from codewhale.core.records import AgentRecord, AgentSpec, Mail, Status
 from codewhale.core.text import clip, count, one_line, size
 from codewhale.core.tree import Tree
@@ -66,7 +67,8 @@ def wrong_checkout(spec: AgentSpec, call: ToolCall) -> str | None:
     if not spec.worktree or not spec.former_checkouts:
         return None
     arguments = call.parsed() or {}
-    named = " ".join(str(arguments.get(key, "")) for key in ("path", "command", "cwd")).replace("\\ ", " ")
+    names = [str(arguments.get(key, "")) for key in ("path", "command", "cwd")]
+    named = " ".join([*names, *paths_in(str(arguments.get("input")))]).replace("\\ ", " ")
     for former in spec.former_checkouts:
         if re.search(rf"{re.escape(former)}(?![\w.-])", named.replace(spec.worktree.path, "")):
             return f"{former} is no longer yours. Use {spec.worktree.path} in its place."

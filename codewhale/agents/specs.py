@@ -13,9 +13,9 @@ from codewhale.agents.roles import find_role
 from codewhale.agents.worktree_commands import setup_key
 from codewhale.config.extensions import Definition
 from codewhale.config.loading import Config
-from codewhale.config.settings import TOOLS, tool_name
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord, AgentSpec, Worktree
+from codewhale.core.spellings import ROLE_NAMES, TOOLS, tool_name
 from codewhale.core.text import nearest, printable
 from codewhale.providers.registry import Providers
 from codewhale.safety.rights import Policy
@@ -55,6 +55,8 @@ class SpecMaker:
     ) -> tuple[AgentSpec, str]:
         """The spec, and anything that the parent should know about it."""
         role_name = request.role.strip().lower() or "worker"
+        if role_name not in roles:
+            role_name = ROLE_NAMES.get(role_name, role_name)
         role = find_role(role_name, roles)
         if not request.prompt.strip():
             raise UsageError("A child needs a prompt.")

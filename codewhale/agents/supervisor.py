@@ -63,6 +63,7 @@ class Supervisor:
             if self._root_worker:
                 worker.take_over(self._root_worker)
             self._root_worker = worker
+            worker.tool_context.on_job_end = self._on_roots_job_end
             record.restart()
         if self.closing:
             worker.stop(self.closing)
@@ -123,6 +124,10 @@ class Supervisor:
         await worker.ended.wait()
         return messages.stop_report(record, record.status, stopped_below)
 
+    async def stop_all(self, ending: Ending) -> None:
+        """All at once, so that no slot is freed for a queued child, and no parent is woken."""
+        await self._stop(self.workers.values(), ending)
+
     async def wait_idle(self) -> None:
         while self.workers:
             if self._idle.is_set():
@@ -131,7 +136,7 @@ class Supervisor:
 
     def root_has_jobs(self) -> bool:
         jobs = self._root_worker.tool_context.jobs.values() if self._root_worker else ()
-        return any(job.is_job and job.command.alive for job in jobs)
+        return any(job.is_job and job.command.alive for job in jobs) or self._root_is_to_hear_of_job()
 
     async def shut_down(self, reason: str) -> None:
         self.closing = self.closing or Ending("interrupted", "shutdown", reason)
@@ -146,6 +151,27 @@ class Supervisor:
             for record in list(self._tree.records.values()):
                 if record.live:
                     await self._commit_ending(record, CRASH)
+
+    def _on_roots_job_end(self) -> None:
+        async def wake_root() -> None:
+            async with self.lock:
+                if self._root_is_to_hear_of_job():
+                    self.launch(self._tree.root)
+
+        jobs = self._root_worker.tool_context.jobs.values() if self._root_worker else ()
+        if not self.closing and any(job.is_job and not job.end_is_known for job in jobs):
+            self._tasks.start_soon(wake_root)
+
+    def _root_is_to_hear_of_job(self) -> bool:
+        """An idle root is woken by a job's end, as by a child's. One that was stopped stays so."""
+        if (
+            not self._root_worker
+            or not self.runs_root
+            or self.closing
+            or self._tree.root.status != "completed"
+        ):
+            return False
+        return bool(self._root_worker.tool_context.untold_jobs())
 
     async def _run(self, worker: Worker) -> None:
         record = worker.record
@@ -244,7 +270,9 @@ class Supervisor:
             for lineage in self._tree.ancestry(parent.lineage):
                 self.wake(self._tree.newest(lineage))
         may_wake_root = ran_here and parent is root and self.runs_root and not self.closing
-        if may_wake_root and root.status == "completed" and self.root_has_work():
+        if (may_wake_root and root.status == "completed" and self.root_has_work()) or (
+            record.is_root and self._root_is_to_hear_of_job()
+        ):
             self.launch(root)
         if not self.workers:
             self._idle.set()

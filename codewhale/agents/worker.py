@@ -7,18 +7,22 @@ from typing import Any
 import anyio
 
 from codewhale.agents import messages
+from codewhale.agents.brake import Brake
 from codewhale.agents.budgets import Budgets
 from codewhale.agents.command_hooks import CommandHooks
+from codewhale.agents.job_endings import JobEndings
 from codewhale.agents.journal_hook import JournalHook
 from codewhale.agents.mailbox import InboxAccess, Mailbox
 from codewhale.agents.news import News
 from codewhale.agents.prompt import make_setup
 from codewhale.agents.team import Team
+from codewhale.agents.text_calls import TextCalls
 from codewhale.agents.worktree_commands import WorktreeCommands
 from codewhale.core.history import Row
 from codewhale.core.messages import ToolCall
 from codewhale.core.records import AgentRecord, Ending, Setup, Status
 from codewhale.core.run import AgentRun
+from codewhale.core.spellings import tool_name
 from codewhale.core.todos import describe_todos
 from codewhale.providers.model import Request
 from codewhale.runner.agent import Agent, AgentRunner
@@ -31,6 +35,7 @@ from codewhale.store import journal
 from codewhale.store.file_history import Author
 from codewhale.store.replay import load_run
 from codewhale.tools.context import Recording, ToolContext
+from codewhale.tools.patch import prefers_patches
 from codewhale.tools.toolbox import built_in_tools
 
 
@@ -83,7 +88,8 @@ class Worker(InnerHook):
         budgets = Budgets(record, team.config.settings, team.spending, team.announcer)
         self._compaction = Compaction(self._journal_hook.words, self._describe_state)
         self._hooks = [
-            self._journal_hook, news, mailbox, self, CommandHooks(record, team.hooks), budgets, self._compaction,
+            self._journal_hook, TextCalls(), news, JobEndings(self.tool_context, messages.NOTICE), mailbox, self, Brake(),
+            CommandHooks(record, team.hooks), budgets, self._compaction,
         ]  # fmt: skip
 
     async def work(self) -> str:
@@ -111,9 +117,8 @@ class Worker(InnerHook):
             await self._compact(context)
 
     async def before_tool(self, run: AgentRun, call: ToolCall) -> Skip | None:
-        refusal = self.tool_context.gate.rights.refusal(call.name) or messages.wrong_checkout(
-            self.record.spec, call
-        )
+        refusal = self.tool_context.gate.rights.refusal(tool_name(call.name))
+        refusal = refusal or messages.wrong_checkout(self.record.spec, call)
         return Skip(refusal) if refusal else None
 
     def stop(self, ending: Ending) -> None:
@@ -153,7 +158,7 @@ class Worker(InnerHook):
     async def stop_jobs(self) -> None:
         async with anyio.create_task_group() as group:
             for job in self.tool_context.jobs.values():
-                group.start_soon(job.command.stop)
+                group.start_soon(job.stop)
 
     def _author(self) -> Author:
         return Author(self.record.lineage, self.record.prompt_time)
@@ -229,8 +234,12 @@ class Worker(InnerHook):
                 f"Still connecting: {', '.join(late)}. /reload offers the root their tools later."
             )
         available = [tool.spec for tool in tools] + team.mcp.specs(record.spec.posture.read_only)
+        left_out = ["edit" if prefers_patches(record.spec.model) else "apply_patch"]
         if record.spec.depth >= team.config.settings.agents.max_depth:
-            available = [tool for tool in available if tool.name != "agent"]
+            left_out.append("agent")
+        if not team.approvals.is_interactive:
+            left_out.append("ask_user")
+        available = [tool for tool in available if tool.name not in left_out]
         setup = make_setup(record, available, team.extensions, self.tool_context.gate.rights, team.keys)
         setup_id, statement = journal.add_setup(setup)
         record.spec = record.spec.model_copy(update={"setup": setup_id})

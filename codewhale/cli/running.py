@@ -63,7 +63,10 @@ def _describe(status: Status) -> str:
     for request in status["requests"]:
         lines.append(f"? {request['agent']} asks to {request['title']}")
         lines += textwrap.indent(request["text"], "  | ", lambda _: True).splitlines()
-        lines.append(f"  To allow it: codewhale send --session {session} '/allow {request['id']}'")
+        if request["is_question"]:
+            lines.append(f"  To answer: codewhale send --session {session} '/answer {request['id']} TEXT'")
+        else:
+            lines.append(f"  To allow it: codewhale send --session {session} '/allow {request['id']}'")
     heading = f"{session}  {state:9}  {status['title'] or '(nothing said yet)'}"
     return "\n  ".join([heading, *lines, *_ways_to_go_on(status)])
 

@@ -11,9 +11,9 @@ from pydantic import BeforeValidator
 
 from codewhale.config.files import read_text, validate
 from codewhale.config.paths import config_folder
-from codewhale.config.settings import tool_name
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Frozen
+from codewhale.core.spellings import tool_name
 
 MAX_INSTRUCTION_BYTES = 200_000
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)

@@ -7,17 +7,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from codewhale.core.records import Effort, Mode
+from codewhale.core.spellings import TOOLS, tool_name
 from codewhale.core.text import nearest
 
-TOOLS = ("read", "write", "edit", "shell", "job", "grep", "glob", "todo", "fetch", "agent")
-_OTHER_AGENTS_NAMES = {"bash": "shell", "webfetch": "fetch", "task": "agent", "todowrite": "todo"}
 _NO_PATH = re.compile(r"^!|(^|/)\.\.(/|$)|(?<!\\)(\\\\)*\\(\w|$)")
-
-
-def tool_name(name: str) -> str:
-    """Our name for a tool, in any letter case or as Claude Code spells it."""
-    name = name.strip()
-    return name if name.startswith("mcp__") else _OTHER_AGENTS_NAMES.get(name.lower(), name.lower())
 
 
 def parse_rule(rule: str) -> tuple[str, str | None]:

@@ -1,4 +1,4 @@
-"""A request for the user's approval, as every front end shows it."""
+"""A request for the user's approval or answer, as every front end shows it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -35,6 +35,11 @@ class Approval:
     detail: str = ""
     syntax: Literal["diff", "bash", "text"] = "text"
     offers: tuple[Offer, ...] = ()
+    options: tuple[str, ...] | None = None  # Only a question has them, even if they are none.
+
+    @property
+    def is_question(self) -> bool:
+        return self.options is not None
 
     def offer(self, name: str) -> Offer:
         for offer in self.offers:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -24,11 +23,6 @@ def printable(text: str) -> str:
 def _picture(control: re.Match[str]) -> str:
     code = ord(control[0])
     return chr(0x2400 + code) if code < 0x20 else "\ufffd"
-
-
-def without_escapes(output: str) -> str:
-    """A command's output without its colour and cursor codes."""
-    return _ESCAPES.sub("", output)
 
 
 def one_line(text: str, length: int = 80) -> str:

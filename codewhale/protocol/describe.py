@@ -1,17 +1,23 @@
 """Calls and agents in a line of words, the same on every front end."""
 
 from codewhale.core.messages import ToolCall
+from codewhale.core.patches import paths_in
 from codewhale.core.records import SIGNS, AgentRecord
+from codewhale.core.spellings import in_our_words
 from codewhale.core.text import count, one_line
 from codewhale.core.tree import Tree
 
-_SUBJECTS = ("action", "name", "agent_id", "job_id", "pattern", "path", "url")
+_SUBJECTS = ("action", "name", "agent_id", "job_id", "pattern", "path", "url", "question")
 
 
 def describe_call(call: ToolCall, length: int = 100) -> str:
+    call = in_our_words(call)
     arguments = call.parsed() or {}
     if call.name == "shell":
-        return one_line(f"$ {arguments.get('command', '')}", length)
+        where = f"in {arguments['cwd']} " if arguments.get("cwd") else ""
+        return one_line(f"{where}$ {arguments.get('command', '')}", length)
+    if call.name == "apply_patch":
+        return one_line(f"edit {', '.join(paths_in(str(arguments.get('input'))))}", length)
     words = [str(arguments[key]) for key in _SUBJECTS if arguments.get(key)]
     if call.name.startswith("mcp__") and not words:
         words = [call.arguments]

@@ -79,6 +79,7 @@ _TABLE = (
         ("always", "prefix", "session"),
     ),
     SlashCommand("deny", "[REASON]", "Deny the request on the screen, and tell the agent why"),
+    SlashCommand("answer", "TEXT", "Answer the question on the screen", gives_way=True),
     SlashCommand("requests", "", "Show all the requests that wait for an answer", gives_way=True),
     SlashCommand(
         "permissions", "[revoke NUMBER]", "List what you have allowed, or take one back", ("revoke",)

@@ -2,22 +2,20 @@
 
 import itertools
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import anyio
-from pydantic import ValidationError
 
-from codewhale.config.files import explain
 from codewhale.core.errors import StoreError, ToolError, UsageError
 from codewhale.core.log import log
 from codewhale.core.messages import ToolCall, ToolResult
 from codewhale.core.run import ToolStarted
-from codewhale.core.text import clip, nearest, to_json
+from codewhale.core.text import clip, to_json
 from codewhale.runner.context import RunContext
 from codewhale.runner.hooks import Rewrite, Skip, Stop, Suspend
 from codewhale.runner.tool import INTERRUPTED, Call, Tool
+from codewhale.runner.understanding import FindTool, InvalidCallError, parse_arguments, understand
 
 SIDE_BY_SIDE = 8
 NOT_RUN = "not run: a new message came first. Read it, then call again if this is still wanted."
@@ -26,7 +24,7 @@ NOT_RUN = "not run: a new message came first. Read it, then call again if this i
 @dataclass
 class Batch:
     context: RunContext
-    find_tool: Callable[[str], Tool[Any] | None]
+    find_tool: FindTool
     concurrency: int | None  # With None, only neighbouring read-only calls run side by side.
     skip_unstarted: bool
 
@@ -40,9 +38,9 @@ class Batch:
                     await self.context.halt(await self._answer(call))
 
     def _may_overlap(self, call: ToolCall) -> bool:
-        tool = self.find_tool(call.name)
         if self.concurrency:
             return self.concurrency > 1
+        _, tool = understand(call, self.find_tool)
         return bool(tool and tool.read_only)
 
     async def _answer_together(self, calls: list[ToolCall]) -> Stop | Suspend | None:
@@ -67,7 +65,7 @@ class Batch:
         return ending
 
     async def _answer(self, call: ToolCall) -> Stop | Suspend | None:
-        context, tool = self.context, self.find_tool(call.name)
+        context, (call, tool) = self.context, understand(call, self.find_tool)
         earlier = context.run.started.get(call.id)
         mark = earlier or ToolStarted(call_id=call.id, name=call.name, key=os.urandom(8).hex())
         running = Call(mark, earlier is not None, context.result_limit, context.emit, context.record)
@@ -80,9 +78,8 @@ class Batch:
             await self._record_result(call, running.result(NOT_RUN, is_error=True))
             return None
         try:
-            self._parse_arguments(
-                call, tool
-            )  # This raises first, so that hooks never see a call that cannot run.
+            # This raises first, so that hooks never see a call that cannot run.
+            parse_arguments(call, tool, context)
             for hook in context.hooks:
                 match await hook.before_tool(context.run, call):
                     case Rewrite(arguments):
@@ -92,27 +89,11 @@ class Batch:
                         return None
                     case Stop() | Suspend() as halt:
                         return halt
-            result = await self._run(running, *self._parse_arguments(call, tool))
-        except _Invalid as problem:
+            result = await self._run(running, *parse_arguments(call, tool, context))
+        except InvalidCallError as problem:
             result = ToolResult(call_id=call.id, content=str(problem), is_error=True, invalid=True)
         await self._record_result(call, result)
         return None
-
-    def _parse_arguments(self, call: ToolCall, tool: Tool[Any] | None) -> tuple[Tool[Any], Any]:
-        offered = self.context.run.offered
-        if tool is None or (offered is not None and call.name not in offered):
-            names = [spec.name for spec in self.context.head.tools if spec.name != call.name]
-            raise _Invalid(f"The tool {call.name!r} is not available.{nearest(call.name, names)}")
-        if call.cut_off:
-            raise _Invalid(
-                f"This call of {call.name} was cut off by the output limit and not run. Send less at once."
-            )
-        if (arguments := call.parsed()) is None:
-            raise _Invalid(f"The arguments of {call.name} are not a JSON object: {call.arguments[:200]}")
-        try:
-            return tool, tool.parse(arguments)
-        except ValidationError as error:
-            raise _Invalid(f"Bad arguments for {call.name}: {explain(error)}") from error
 
     async def _run(self, running: Call, tool: Tool[Any], arguments: Any) -> ToolResult:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -133,9 +114,5 @@ class Batch:
             for hook in self.context.hooks:
                 result = await hook.after_tool(self.context.run, call, result) or result
         finally:  # The effect has happened, so its result is recorded even if a hook fails.
-            content = clip(result.content, self.context.result_limit)
+            content = clip(result.content, self.context.result_limit, "ask for less at once")
             await self.context.record(result.model_copy(update={"call_id": call.id, "content": content}))
-
-
-class _Invalid(Exception):
-    """The call is unknown, malformed or cut off."""

@@ -2,9 +2,9 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Generic, TypeVar, get_type_hints
 
 import anyio
@@ -49,7 +49,7 @@ class Call:
 class Arguments(BaseModel):
     """A built-in tool's arguments. The docstring of a subclass is what the model reads."""
 
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, extra="forbid")
 
 
 class Tool(ABC, Generic[A]):
@@ -58,10 +58,21 @@ class Tool(ABC, Generic[A]):
     read_only = False  # A read-only tool may run beside its neighbours.
     repeatable = False  # Running a repeatable tool again has no second effect.
     begins_itself = False  # Such a tool calls `begin` itself, once it is approved and knows its intent.
+    is_built_in = False  # Then other harnesses' spellings of it are understood.
 
     @property
     def spec(self) -> ToolSpec:
         return _spec(self.name, self.arguments)
+
+    @property
+    def schema(self) -> Json:
+        """That of its arguments."""
+        return self.spec.parameters
+
+    @property
+    def argument_names(self) -> Collection[str] | None:
+        """Any other is refused. None allows all."""
+        return [field.alias or name for name, field in self.arguments.model_fields.items()]
 
     def parse(self, arguments: Json) -> Any:
         """Raises pydantic's `ValidationError`. Models often send null for an argument that they omit."""
@@ -89,7 +100,7 @@ class FunctionTool(Tool[BaseModel]):
             fields[f"f{place}"] = (hints.get(parameter.name, Any), Field(default, alias=parameter.name))
         self.arguments = create_model(self.name, **fields)
 
-    @property
+    @cached_property
     def spec(self) -> ToolSpec:
         description = inspect.getdoc(self.function) or self.name
         return ToolSpec(
@@ -111,15 +122,19 @@ class FunctionTool(Tool[BaseModel]):
 
 @cache
 def _spec(name: str, arguments: type[BaseModel]) -> ToolSpec:
-    """Titles, defaults and nulls are left out: they cost tokens on every request, and some providers refuse them."""
     schema = arguments.model_json_schema()
-    properties = {}
-    for key, field in schema["properties"].items():
-        field = {**field, **field.get("anyOf", [{}])[0]}
-        properties[key] = {
-            keyword: field[keyword]
-            for keyword in ("type", "enum", "items", "description")
-            if keyword in field
-        }
-    parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-    return ToolSpec(name=name, description=" ".join(schema["description"].split()), parameters=parameters)
+    description = " ".join(schema.pop("description").split())
+    return ToolSpec(name=name, description=description, parameters=_lean(schema, schema.get("$defs", {})))
+
+
+def _lean(schema: Json, definitions: Json) -> Json:
+    """Titles, defaults, nulls and references go: they cost tokens on every request, and some providers refuse them."""
+    schema = {**schema, **schema.get("anyOf", [{}])[0]}
+    schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
+    lean = {keyword: schema[keyword] for keyword in ("type", "enum", "description") if keyword in schema}
+    if "items" in schema:
+        lean["items"] = _lean(schema["items"], definitions)
+    if "properties" in schema:
+        lean["properties"] = {key: _lean(field, definitions) for key, field in schema["properties"].items()}
+        lean["required"] = schema.get("required", [])
+    return lean

@@ -15,6 +15,7 @@ class _Waiting:
     is_covered: Callable[[], bool]
     refusal: str | None = None
     was_covered: bool = False
+    answer: str = ""  # to a question
     answered: anyio.Event = field(default_factory=anyio.Event)
 
 
@@ -22,7 +23,7 @@ class Approvals:
     def __init__(
         self, interactive: bool = False, on_change: Callable[[Approval], None] = lambda _: None
     ) -> None:
-        self._interactive, self._on_change = interactive, on_change
+        self.is_interactive, self._on_change = interactive, on_change
         self._waiting: dict[str, _Waiting] = {}
 
     @property
@@ -35,21 +36,41 @@ class Approvals:
 
         `remedy` says what would allow it where nobody can be asked.
         """
-        if not self._interactive:
+        if not self.is_interactive:
             raise ToolError(
                 f"denied: to {approval.title} needs approval, and nobody can be asked in this run. {remedy}"
             )
-        waiting = self._waiting[approval.id] = _Waiting(approval, is_covered)
-        self._on_change(approval)
-        try:
-            await waiting.answered.wait()
-        finally:
-            self._close(approval)
+        waiting = await self._wait(approval, is_covered)
         if waiting.refusal is not None:
             raise ToolError(
                 f"denied by the user: {waiting.refusal}" if waiting.refusal else "denied by the user."
             )
         return not waiting.was_covered
+
+    async def ask_question(self, question: Approval) -> str:
+        if not self.is_interactive:
+            raise ToolError("Nobody can be asked in this run. Decide yourself, and say what you assumed.")
+        waiting = await self._wait(question, lambda: False)
+        if waiting.refusal is not None:
+            raise ToolError(f"The user did not answer. {waiting.refusal}".strip())
+        return waiting.answer
+
+    def question_for(self, agent_id: str, shown_id: str | None) -> Approval | None:
+        """What a typed line answers: the question on the screen, or else one of the agent that it goes to."""
+        questions = [approval for approval in self.pending if approval.is_question]
+        shown = [question for question in questions if question.id == shown_id]
+        return next(
+            iter(shown or [question for question in questions if question.agent_id == agent_id]), None
+        )
+
+    def answer(self, approval_id: str, text: str) -> None:
+        """A number chooses that option."""
+        question = self.find(approval_id)
+        if question.options is None:
+            raise UsageError(f"The request {approval_id} is no question. /allow or /deny answers it.")
+        numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+        self._waiting[approval_id].answer = numbered.get(text.strip(), text)
+        self._close(question)
 
     def settle_covered(self) -> list[Approval]:
         """Let go ahead what would not ask if it were tried now."""
@@ -66,7 +87,9 @@ class Approvals:
 
     def allow(self, approval_id: str, granted: Offer | None = None) -> None:
         """With an offer that has been granted, the other requests that it covers are allowed too."""
-        self._close(self.find(approval_id))
+        if (approval := self.find(approval_id)).is_question:
+            raise UsageError("That is a question. Type your answer, or /deny to give none.")
+        self._close(approval)
         for other in self.pending:
             if granted and any(set(offer.texts) <= set(granted.texts) for offer in other.offers):
                 self._close(other)
@@ -75,6 +98,15 @@ class Approvals:
         approval = self.find(approval_id)
         self._waiting[approval_id].refusal = reason
         self._close(approval)
+
+    async def _wait(self, approval: Approval, is_covered: Callable[[], bool]) -> _Waiting:
+        waiting = self._waiting[approval.id] = _Waiting(approval, is_covered)
+        self._on_change(approval)
+        try:
+            await waiting.answered.wait()
+        finally:
+            self._close(approval)
+        return waiting
 
     def _close(self, approval: Approval) -> None:
         if waiting := self._waiting.pop(approval.id, None):

@@ -1,7 +1,7 @@
 """Checking a command: gather the facts, let `decide` choose, ask if it says so, and build the confinement."""
 
 import glob
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 
@@ -23,7 +23,7 @@ from codewhale.safety.heredocs import inline_messages, without_message_input
 from codewhale.safety.prefixes import prefix_of
 from codewhale.safety.rights import Rights, is_under
 from codewhale.safety.rules import READERS, WRITERS, rule_for_words
-from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED
+from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED, vanished_path
 from codewhale.safety.sandbox.confinement import Confinement
 
 
@@ -32,6 +32,23 @@ class Cleared:
     line: str  # what is to run
     confinement: Confinement | None
     parts: list[list[str]] = field(default_factory=list)  # the words of all that it might run
+
+    def copy(self) -> "Cleared":
+        """For one start of the command, which adds to its layout."""
+        if not self.confinement:
+            return self
+        return replace(self, confinement=replace(self.confinement, layout=self.confinement.layout.copy()))
+
+    def without_vanished_path(self, output: str) -> "Cleared | None":
+        """If the command never began, because another program's socket went while the sandbox was being built."""
+        if not self.confinement or self.confinement.scratch:
+            return None
+        if not (path := vanished_path(self.confinement.layout, output)):
+            return None
+        again = self.copy()
+        assert again.confinement
+        del again.confinement.layout.entries[path]
+        return again
 
 
 async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool) -> Cleared:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from codewhale.agents.roles import ROLES
 from codewhale.agents.specs import tidy_name
 from codewhale.config.files import read_json, validate
-from codewhale.config.settings import TOOLS
 from codewhale.core.checkpoint import Checkpoint, SavedAgent
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json, UserMessage
 from codewhale.core.records import AgentRecord, AgentSpec, Ending, Mode
+from codewhale.core.spellings import TOOLS
 from codewhale.core.tree import Tree
 from codewhale.session.options import Options
 from codewhale.session.session import Session

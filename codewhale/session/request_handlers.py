@@ -66,6 +66,10 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
     if line.kind == "shell":
         return await _run_users_command(session, requests.RunCommand(line.text, request.agent_id))
     if line.kind == "prompt":
+        record = session.tree.resolve(request.agent_id)
+        if question := session.approvals.question_for(record.id, request.approval_id):
+            await session.answer(question.id, _not_empty(line.text))
+            return Said()
         return await send_typed(session, request.agent_id, _not_empty(line.text))
     command = find_command(line.name, session.broadcast.facts().commands)
     if command.needs_screen:

@@ -151,6 +151,13 @@ class Session:
             self.approvals, self.team.policy.permissions, self.team.journal, approval_id, how
         )
 
+    async def answer(self, approval_id: str, text: str) -> None:
+        """The user's hooks see an answer as they see a prompt."""
+        asker = self.tree.records[self.approvals.find(approval_id).agent_id]
+        if reason := await self.team.hooks.fire(asker, "prompt", {"prompt": text}):
+            raise UsageError(f"A hook blocked the answer: {reason}")
+        self.approvals.answer(approval_id, text)
+
     async def change_root(self, **changes: Any) -> None:
         """Change fields of the root's spec, such as its model, from its next request on."""
         root = self.tree.root
@@ -172,6 +179,7 @@ class Session:
         self._standing.save(is_leaving=True)
         if self._ownership.release(unless=self.manager.queued_followups):
             self.stop_reason = "all its work has ended"
+            self.supervisor.runs_root = False  # A job that ends now must not wake it.
             return True
         self._standing.save()
         return False

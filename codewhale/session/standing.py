@@ -55,7 +55,10 @@ class Standing:
         for approval in pending:
             if approval.id not in before[1]:
                 asker = self._team.tree.records[approval.agent_id]
-                facts = {"reason": "approval", "message": f"{asker.name} asks to {approval.title}"}
+                facts = {
+                    "reason": "question" if approval.is_question else "approval",
+                    "message": f"{asker.name} asks to {approval.title}",
+                }
                 self._call_user(asker, {**facts, "request_id": approval.id, "text": approval.detail})
         # Somebody who has just stopped the last agent does not need to be told so.
         if self._state == "idle" and self._last_ended and self._last_ended.cause != "user":
@@ -83,6 +86,7 @@ class Standing:
                 agent=records[approval.agent_id].name,
                 title=redact(approval.title),
                 text=redact(approval.detail),
+                is_question=approval.is_question,
             )
             for approval in approvals
         ]

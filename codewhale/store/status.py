@@ -21,6 +21,7 @@ class WaitingRequest(TypedDict):
     agent: str
     title: str
     text: str
+    is_question: bool
 
 
 class Status(TypedDict):

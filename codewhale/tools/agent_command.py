@@ -6,6 +6,12 @@ from codewhale.safety.command_gate import Cleared
 from codewhale.safety.sandbox.enclosure import Enclosure
 from codewhale.workspace.processes import Command
 
+ROOM_FOR_NOTES = 1000  # bytes of a result
+
+
+def with_notes(text: str, notes: list[str]) -> str:
+    return "\n".join([text, *(f"[{note}]" for note in notes)]).lstrip("\n")
+
 
 @dataclass
 class AgentCommand:
@@ -15,6 +21,11 @@ class AgentCommand:
     cleared: Cleared
     is_job: bool = False  # the agent has been told that it runs on in the background
     read_up_to: int = 0
+    end_is_known: bool = False  # to the agent
+
+    async def stop(self) -> None:
+        self.end_is_known = True
+        await self.command.stop()
 
     def leave_foreground(self) -> None:
         if self.enclosure:

@@ -16,6 +16,7 @@ import anyio
 
 from codewhale.config.keys import Keys
 from codewhale.config.paths import write_private
+from codewhale.core.errors import ToolError
 from codewhale.core.messages import Attachment, Json, ToolResult
 from codewhale.core.text import clean, clip, size
 from codewhale.runner.tool import Tool
@@ -96,17 +97,32 @@ class ToolContext:
     jobs: dict[str, AgentCommand] = field(default_factory=dict)
     seen: dict[str, str | None] = field(default_factory=dict)  # the hash of each file as the agent knows it
     todos: list[Json] = field(default_factory=list)
+    on_job_end: Callable[[], None] = lambda: None
 
-    async def change_file(self, path: Path, old: Version | None, new: Version, call_key: str) -> None:
-        """Hold the file's lock. A version that has a provider key in it is not kept, so that edit cannot be undone."""
-        swap, recording = Swap(path, old and old.state, new.state), self.recording
-        versions = {version.state.hash: version.content for version in (old, new) if version}
-        if recording and not any(map(self.session_tools.keys.occur_in, versions.values())):
-            await recording.keeper.apply(
-                [swap], versions, [file_history.add_change(recording.author(), *swap, "edit")]
+    def untold_jobs(self) -> list[AgentCommand]:
+        """Those that have ended by themselves, which the agent does not know yet."""
+        return [
+            job for job in self.jobs.values() if job.is_job and not job.end_is_known and not job.command.alive
+        ]
+
+    async def change_files(
+        self, changes: list[tuple[Path, Version | None, Version | None]], call_key: str
+    ) -> None:
+        """Hold the files' locks. A version that has a provider key in it is not kept, so that edit cannot be undone."""
+        swaps = [Swap(path, old and old.state, new and new.state) for path, old, new in changes]
+        versions = {
+            version.state.hash: version.content for _, *pair in changes for version in pair if version
+        }
+        has_key, recording = any(map(self.session_tools.keys.occur_in, versions.values())), self.recording
+        if has_key and len(swaps) > 1:  # Without its versions, a crash could not be rolled back.
+            raise ToolError(
+                "Nothing was changed. One of these files holds a provider key, so change it by itself."
             )
+        if recording and not has_key:
+            rows = [file_history.add_change(recording.author(), *swap, "edit") for swap in swaps]
+            await recording.keeper.apply(swaps, versions, rows)
         else:
-            await anyio.to_thread.run_sync(change_set.carry_out, [swap], versions.__getitem__, call_key)
+            await anyio.to_thread.run_sync(change_set.carry_out, swaps, versions.__getitem__, call_key)
 
     def between_snapshots(self) -> AbstractAsyncContextManager[None]:
         """For a call that may write. It saves its mark inside this block."""
@@ -126,9 +142,12 @@ class ToolContext:
         details = result.details or {}
         if "seen" in details:
             self.seen[details["path"]] = details["seen"]
+        self.seen |= details.get("known", {})
         self.todos = details.get("todos", self.todos)
 
 
 class AgentBoundTool(Tool[A]):
+    is_built_in = True
+
     def __init__(self, context: ToolContext) -> None:
         self.context, self.gate, self.rights = context, context.gate, context.gate.rights

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mcp.types import CallToolResult
 
 MAX_TOOLS = 1000  # of one server
+_OPENING_KEYWORDS = ("additionalProperties", "patternProperties", "oneOf", "anyOf", "allOf", "$ref")
 
 
 class Server:
@@ -176,11 +177,23 @@ class McpServers:
 
 
 class McpTool(AgentBoundTool[Json]):
-    begins_itself = True
+    begins_itself, is_built_in = True, False
 
     def __init__(self, context: ToolContext, server: Server, name: str) -> None:
         super().__init__(context)
         self.name, self._server = name, server
+
+    @property
+    def schema(self) -> Json:
+        listed = self._server.tools.get(self.name)
+        return listed[1].parameters if listed else {}
+
+    @property
+    def argument_names(self) -> Collection[str] | None:
+        """Many servers drop an argument that they do not know, so one passes only if the schema provides for it."""
+        schema = self.schema
+        is_open = any(schema.get(keyword) not in (None, False) for keyword in _OPENING_KEYWORDS)
+        return None if is_open else schema.get("properties") or None
 
     def parse(self, arguments: Json) -> Json:
         return arguments

@@ -3,7 +3,6 @@
 import base64
 import itertools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -32,14 +31,20 @@ class Reading:
     seen: str | None = None  # the hash of a text file
 
 
-def read_path(
-    rights: Rights, path: Path, name: str, room: int, first: int = 1, most: int = DEFAULT_LINES
-) -> Reading:
+@dataclass(frozen=True)
+class Window:
+    """Which lines of a file, or names of a folder, are wanted."""
+
+    first: int = 1
+    most: int = DEFAULT_LINES
+    column: int = 1  # of the first line
+
+
+def read_path(rights: Rights, path: Path, name: str, room: int, window: Window | None = None) -> Reading:
     """It blocks. `path` has been cleared for reading, `name` is what it was called, and `room` is in bytes."""
+    window = window or Window()
     if path.is_dir():
-        entries = [entry for entry in sorted(path.iterdir()) if not rights.hidden(entry)]
-        listing = "\n".join(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
-        return Reading(listing or "(empty folder)", f"a list of {count(len(entries), 'name')}")
+        return _listing([entry for entry in sorted(path.iterdir()) if not rights.hidden(entry)], window, room)
     if not path.exists():
         beside = [
             entry.name for entry in itertools.islice(path.parent.glob("*"), 2000) if not rights.hidden(entry)
@@ -60,29 +65,57 @@ def read_path(
     # The hash comes before the text: should the file change in between, a later write is refused, not let through.
     seen = content_hash(path.read_bytes()) if length <= MAX_EDITED_BYTES else None
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # as `edit` sees it
-        text, summary = _page(file, first, most, room)
+        # A line is shortened only so that it does not crowd out the others.
+        is_wanted_whole = window.most == 1 or window.column > 1 or length <= room // 2
+        text, summary = _page(file, window, room, room // 2 if is_wanted_whole else MAX_LINE)
     return Reading(text, summary, seen=seen)
 
 
-def _page(file: TextIO, first: int, most: int, room: int) -> tuple[str, str]:
+def _listing(entries: list[Path], window: Window, room: int) -> Reading:
+    shown: list[str] = []
+    for number, entry in enumerate(entries[window.first - 1 :], window.first):
+        room -= size(entry.name) + 2
+        if len(shown) == window.most or room < 0:
+            shown.append(f"[The folder has {len(entries):,} names: read from offset {number}.]")
+            break
+        shown.append(f"{entry.name}/" if entry.is_dir() else entry.name)
+    nothing = f"(The folder has only {count(len(entries), 'name')}.)" if entries else "(empty folder)"
+    return Reading("\n".join(shown) or nothing, f"a list of {count(len(entries), 'name')}")
+
+
+def _page(file: TextIO, window: Window, room: int, width: int) -> tuple[str, str]:
     """The numbered lines, and how many they are in words."""
     shown: list[str] = []
-    number = 0
-    for number, line in enumerate(_lines(file), 1):
-        if number >= first:
-            room -= size(line) + 8
-            if shown and (len(shown) == most or room < 0):
-                text = "\n".join([*shown, f"[The file goes on: read from offset {number}.]"])
-                return text, f"only its first {count(len(shown), 'line')}"
-            shown.append(f"{number}\t{line}")
+    for number in itertools.count(1):
+        passed = window.column - 1 if number == window.first else 0
+        if not (read := _next_line(file, passed, width)):
+            break
+        if number < window.first:
+            continue
+        line, left = read
+        if size(line) > room - 100 and not shown:  # Its characters take several bytes each.
+            line, left = line[: room // 5], left + len(line[room // 5 :])
+        if left:
+            line += (
+                f"… [{left:,} more characters: read with offset {number}, column {passed + len(line) + 1}]"
+            )
+        room -= size(line) + 8
+        if shown and (len(shown) == window.most or room < 0):
+            text = "\n".join([*shown, f"[The file goes on: read from offset {number}.]"])
+            return text, f"only its first {count(len(shown), 'line')}"
+        shown.append(f"{number}\t{line}")
     if not shown:
-        return f"(The file has only {count(number, 'line')}.)" if number else "(empty file)", "empty"
+        return f"(The file has only {count(number - 1, 'line')}.)" if number > 1 else "(empty file)", "empty"
     return "\n".join(shown), count(len(shown), "line")
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    while line := file.readline(MAX_LINE):
-        skipped, rest = 0, line
-        while rest and not rest.endswith("\n"):
-            skipped += len((rest := file.readline(1 << 20)).rstrip("\n"))
-        yield clean(line.rstrip("\n")) + (f"… [{skipped:,} more characters]" if skipped else "")
+def _next_line(file: TextIO, passed: int, width: int) -> tuple[str, int] | None:
+    """At most `width` characters after the first `passed`, and how many follow them. None is the end of the file."""
+    kept, length = "", 0
+    while piece := file.readline(1 << 16):
+        text = piece.removesuffix("\n")
+        kept += text[max(0, passed - length) : max(0, passed + width - length)]
+        length += len(text)
+        if text != piece:
+            break
+    return (clean(kept), max(0, length - passed - width)) if length or piece else None

@@ -6,12 +6,14 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from codewhale.config.paths import find_program
 from codewhale.core.errors import ToolError
@@ -20,6 +22,7 @@ from codewhale.core.text import clean
 from codewhale.runner.tool import Arguments, Call
 from codewhale.safety.patterns import alternatives, compiled
 from codewhale.tools.context import AgentBoundTool
+from codewhale.tools.passed_over import PassedOver
 from codewhale.tools.walk import walk
 from codewhale.workspace.editing import as_seen
 
@@ -46,35 +49,50 @@ class _Search(AgentBoundTool[A]):
     read_only = True
 
     async def _answer(
-        self, call: Call, name: str, most: int, search: Callable[[Path], Iterator[str]]
+        self, call: Call, name: str, most: int, search: Callable[[Path, PassedOver], Iterator[str]]
     ) -> ToolResult:
-        place = await self.gate.check_read(call, name)
+        place, passed = await self.gate.check_read(call, name), PassedOver()
         if not place.exists():
             raise ToolError(f"There is no {name}.")
         try:
-            lines = await anyio.to_thread.run_sync(
-                lambda: list(islice(search(place), most + 1)), abandon_on_cancel=True
+            found = await anyio.to_thread.run_sync(
+                lambda: list(islice(search(place, passed), most + 1)), abandon_on_cancel=True
             )
         except (TimeoutError, subprocess.TimeoutExpired):
             raise ToolError(
                 f"The search took over {SEARCH_SECONDS} s. Narrow the pattern or the path."
             ) from None
-        if len(lines) > most:
-            lines[most:] = [f"[more than {most}: narrow the pattern or the path]"]
-        return call.result(clean("\n".join(lines)) or "No matches.")
+        if len(found) > most:
+            found[most:] = [f"[more than {most}: narrow the pattern or the path]"]
+        return call.result(
+            clean("\n".join([*(found or ["No matches."]), *passed.notes(self.rights, place, not found)]))
+        )
 
-    def _files(self, place: Path, pattern: str | None, deadline: float) -> Iterator[str]:
+    def _files(self, place: Path, pattern: str | None, deadline: float, passed: PassedOver) -> Iterator[str]:
         if not place.is_dir():
             if place.is_file():
                 yield str(place)
             return
         prefix = os.path.join(place, "")
         matches = _glob(pattern.removeprefix(prefix)) if pattern else bool
-        for path in self.rights.visible(walk(place), place):
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            if matches(path[len(prefix) :]):
-                yield path
+
+        def note(paths: list[str], path: str) -> None:
+            if (os.path.isdir(path) or matches(path[len(prefix) :])) and not self.rights.hidden(
+                path.rstrip("/")
+            ):
+                paths.append(path)
+
+        def matching() -> Iterator[str]:
+            for path in walk(place, partial(note, passed.links), partial(note, passed.ignored)):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                if matches(path[len(prefix) :]):
+                    passed.closed += 1  # It is taken off again if the file turns out to be visible.
+                    yield path
+
+        for path in self.rights.visible(matching(), place):
+            passed.closed -= 1
+            yield path
 
 
 class GlobArguments(Arguments):
@@ -88,34 +106,40 @@ class Glob(_Search[GlobArguments]):
     name, arguments = "glob", GlobArguments
 
     async def run(self, call: Call, arguments: GlobArguments) -> ToolResult:
-        def search(place: Path) -> Iterator[str]:
-            files = self._files(place, arguments.pattern, time.monotonic() + SEARCH_SECONDS)
+        def search(place: Path, passed: PassedOver) -> Iterator[str]:
+            files = self._files(place, arguments.pattern, time.monotonic() + SEARCH_SECONDS, passed)
             return (self.rights.show(Path(path)) for path in files)
 
         return await self._answer(call, arguments.path, MAX_FILES, search)
 
 
 class GrepArguments(Arguments):
-    """Search file contents by regular expression, honouring .gitignore. Start with (?i) to ignore case."""
+    """Search file contents by regular expression, honouring .gitignore."""
 
     pattern: str = Field(min_length=1, max_length=10_000)
     path: str = "."
     glob: str | None = Field(None, max_length=1000, description="Only files that match, such as *.py")
+    ignore_case: bool = False
+    context: int = Field(0, ge=0, le=200, description="Lines around each match")
+    files_only: bool = False
+    limit: SkipJsonSchema[int] = Field(0, ge=0)  # It is only for models that are used to giving one.
 
 
 class Grep(_Search[GrepArguments]):
     name, arguments = "grep", GrepArguments
 
     async def run(self, call: Call, arguments: GrepArguments) -> ToolResult:
-        return await self._answer(
-            call, arguments.path, MAX_MATCHES, lambda place: self._search(place, arguments)
-        )
+        most = MAX_FILES if arguments.files_only else MAX_MATCHES
+        search = partial(self._search, arguments)
+        return await self._answer(call, arguments.path, min(most, arguments.limit or most), search)
 
-    def _search(self, place: Path, arguments: GrepArguments) -> Iterator[str]:
+    def _search(self, arguments: GrepArguments, place: Path, passed: PassedOver) -> Iterator[str]:
+        """A text for each match, with those of the lines around it that have not been given yet."""
         import regex  # Unlike `re`, it takes a timeout and lets go of the GIL.
 
+        source = f"(?i){arguments.pattern}" if arguments.ignore_case else arguments.pattern
         try:
-            pattern = regex.compile(arguments.pattern, regex.MULTILINE)
+            pattern = regex.compile(source, regex.MULTILINE)
         except regex.error as error:
             raise ToolError(f"The pattern is not a regular expression: {error}.") from error
         deadline = time.monotonic() + SEARCH_SECONDS
@@ -123,18 +147,43 @@ class Grep(_Search[GrepArguments]):
         def find(text: str) -> regex.Match[str] | None:
             return pattern.search(text, concurrent=True, timeout=max(1e-6, deadline - time.monotonic()))
 
-        files = self._files(place, arguments.glob, deadline)
-        if portable := _PORTABLE.fullmatch(arguments.pattern):
-            files = _candidates(files, arguments.pattern, self.rights.root)
+        files = self._files(place, arguments.glob, deadline, passed)
+        if portable := _PORTABLE.fullmatch(source):
+            files = _candidates(files, source, self.rights.root)
         for path in files:
             if time.monotonic() > deadline:
                 raise TimeoutError
             # Keys are redacted first, because shortening a line could cut one in two.
-            text = self.context.session_tools.keys.redact(_read_searchable(path))
-            if text and (not portable or find(text)):
-                for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
-                    if match := find(line):
-                        yield f"{self.rights.show(Path(path))}:{number}:{_excerpt(line, match.start())}"
+            text = self.context.session_tools.keys.redact(_read_searchable(path, passed))
+            if not text or (portable and not find(text)):
+                continue
+            lines, name = text.removesuffix("\n").split("\n"), self.rights.show(Path(path))
+            found = ((at, match.start()) for at, line in enumerate(lines) if (match := find(line)))
+            if not arguments.files_only:
+                yield from _with_context(
+                    name, lines, dict(islice(found, MAX_MATCHES + 1)), arguments.context, passed
+                )
+            elif next(found, None):
+                yield name
+
+
+def _with_context(
+    name: str, lines: list[str], found: dict[int, int], context: int, passed: PassedOver
+) -> Iterator[str]:
+    """`found` has the column of the match in each line that has one. Lines around it go without the file's name."""
+    given = 0
+    for at, column in found.items():
+        shown = []
+        for near in range(max(given, at - context), min(len(lines), at + context + 1)):
+            if near > at and near in found:
+                break
+            passed.has_shortened_lines |= len(lines[near]) > MAX_LINE
+            if near == at:
+                shown.append(f"{name}:{at + 1}:{_excerpt(lines[at], column)}")
+            else:
+                shown.append(f"{near + 1}-{_excerpt(lines[near], 0)}")
+            given = near + 1
+        yield "\n".join(shown)
 
 
 def _candidates(files: Iterator[str], pattern: str, checkout: Path) -> Iterator[str]:
@@ -167,13 +216,17 @@ def _excerpt(line: str, place: int) -> str:
     return excerpt
 
 
-def _read_searchable(path: str) -> str:
+def _read_searchable(path: str, passed: PassedOver) -> str:
     with suppress(OSError), open(path, "rb") as file:
         data = file.read(8192)
         if len(data) == 8192 and b"\0" not in data:
             data += file.read(MAX_SEARCHED_BYTES)
-        if b"\0" not in data:
-            return as_seen(data.decode("utf-8-sig", "surrogateescape"))
+        if b"\0" in data:
+            passed.binary.append(path)
+            return ""
+        if file.read(1):
+            passed.large.append(path)
+        return as_seen(data.decode("utf-8-sig", "surrogateescape"))
     return ""
 
 

@@ -2,36 +2,26 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from codewhale.core.messages import Str, ToolResult, ToolSpec
-from codewhale.core.todos import BOXES
+from codewhale.core.messages import Str, ToolResult
 from codewhale.runner.tool import Arguments, Call
 from codewhale.tools.context import AgentBoundTool
 
 
-class TodoItem(BaseModel, defer_build=True):
+class TodoItem(Arguments):
     text: Str = Field(max_length=300)
     status: Literal["pending", "doing", "done"] = "pending"
 
 
 class TodoArguments(Arguments):
+    """Replace your todo list, which the user sees. For work of several steps."""
+
     items: list[TodoItem] = Field(max_length=100)
 
 
 class Todo(AgentBoundTool[TodoArguments]):
     name, arguments, repeatable, begins_itself = "todo", TodoArguments, True, True
-
-    @property
-    def spec(self) -> ToolSpec:
-        """The schema is written out by hand, since not every provider follows a `$ref`."""
-        fields = {"text": {"type": "string"}, "status": {"type": "string", "enum": list(BOXES)}}
-        items = {"type": "array", "items": {"type": "object", "properties": fields, "required": list(fields)}}
-        return ToolSpec(
-            name=self.name,
-            description="Replace your todo list, which the user sees. For work of several steps.",
-            parameters={"type": "object", "properties": {"items": items}, "required": ["items"]},
-        )
 
     async def run(self, call: Call, arguments: TodoArguments) -> ToolResult:
         await self.gate.check_call(call, self.name, arguments.model_dump_json(), harmless=True)

@@ -14,17 +14,25 @@ from codewhale.safety.gate import Gate
 from codewhale.safety.permissions import Permissions
 from codewhale.safety.rights import Policy, Rights
 from codewhale.safety.sandbox.sandbox import Sandbox
+from codewhale.tools.ask_user import AskUser
 from codewhale.tools.context import SessionTools, ToolContext
 from codewhale.tools.fetch import Fetch
 from codewhale.tools.files import Edit, Read, Write
+from codewhale.tools.job import Job
+from codewhale.tools.patch import ApplyPatch
 from codewhale.tools.search import Glob, Grep
-from codewhale.tools.shell import Job, Shell
+from codewhale.tools.shell import Shell
 from codewhale.tools.todo import Todo
 
 
-def built_in_tools(context: ToolContext) -> list[Tool[Any]]:
+def _basic_tools(context: ToolContext) -> list[Tool[Any]]:
     kinds = (Read, Write, Edit, Shell, Job, Grep, Glob, Todo, Fetch)
     return [kind(context) for kind in kinds]
+
+
+def built_in_tools(context: ToolContext) -> list[Tool[Any]]:
+    """All that a session's agent can call, but for the `agent` tool and those of MCP servers."""
+    return [*_basic_tools(context), ApplyPatch(context), AskUser(context)]
 
 
 def coding_tools(folder: str | os.PathLike[str] = ".", mode: Mode = "edit") -> list[Tool[Any]]:
@@ -40,5 +48,5 @@ def coding_tools(folder: str | os.PathLike[str] = ".", mode: Mode = "edit") -> l
         mode, Permissions(config), Sandbox(config.settings.sandbox, config.root), [session_tools.output]
     )
     rights = Rights(policy, workspace, config.root, workspace)
-    tools = built_in_tools(ToolContext(session_tools, Gate(rights, Approvals())))
+    tools = _basic_tools(ToolContext(session_tools, Gate(rights, Approvals())))
     return [tool for tool in tools if not rights.refusal(tool.name)]

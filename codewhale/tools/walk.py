@@ -1,7 +1,7 @@
 """A folder's files, without those that a .gitignore names."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,11 @@ def list_files(folder: Path) -> list[str]:
     return list(walk(folder))
 
 
-def walk(folder: Path) -> Iterator[str]:
+def walk(
+    folder: Path,
+    on_link: Callable[[str], None] = lambda _: None,
+    on_ignored: Callable[[str], None] = lambda _: None,
+) -> Iterator[str]:
     """Absolute paths in sorted order. Links are passed over, and `folder` is entered even if it is ignored."""
     root = repository_root(folder)
     above = [
@@ -25,24 +29,33 @@ def walk(folder: Path) -> Iterator[str]:
         if not path.endswith("/"):
             yield path
             continue
-        names = _names(path)
+        names, links = _names(path)
         if ".git" in names or ".git/" in names:
             ignores = []
         if ".gitignore" in names:
             ignores = _ignores_of(path) + ignores
         for name in sorted(names - {".git", ".git/"}, reverse=True):
-            if not is_ignored(path + name, name, ignores):
+            if is_ignored(path + name, name, ignores):
+                on_ignored(path + name)
+            else:
                 waiting.append((path + name, ignores))
+        for name in sorted(links):
+            if not is_ignored(path + name, name, ignores):
+                on_link(path + name)
 
 
-def _names(folder: str) -> set[str]:
+def _names(folder: str) -> tuple[set[str], set[str]]:
+    """Those of its files and folders, and those of its links."""
+    names, links = set(), set()
     with suppress(OSError), os.scandir(folder) as entries:
-        return {
-            f"{entry.name}/" if is_folder else entry.name
-            for entry in entries
-            if (is_folder := entry.is_dir(follow_symlinks=False)) or entry.is_file(follow_symlinks=False)
-        }
-    return set()
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                names.add(entry.name)
+            elif entry.is_dir(follow_symlinks=False):
+                names.add(f"{entry.name}/")
+            elif entry.is_symlink():
+                links.add(entry.name)
+    return names, links
 
 
 def _ignores_of(folder: Path | str) -> Ignores:

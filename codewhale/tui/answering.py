@@ -42,6 +42,9 @@ class Answering:
 
     def answer(self, approval: Approval, answer: Answer) -> None:
         """The answer names this request, whatever waits by the time that it arrives."""
+        if approval.is_question and answer != "deny":
+            self._main.look_at(self._view.tree.records[approval.agent_id].lineage)  # A line then answers it.
+            return
         self._main.approval_box.answered_id = approval.id
         if answer == "allow":
             self._do(partial(self._client.request, requests.Allow(approval.id)))

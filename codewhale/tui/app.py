@@ -106,8 +106,10 @@ class WhaleApp(ThemedApp[Departure]):
     def submit(self, text: str) -> None:
         """The line goes with the agent and the request that are on the screen at this instant."""
         approval = self.main.approval_box.answerable
+        if not text.startswith("/"):
+            approval = self.main.approval_box.open_question
         request = requests.RunLine(text, self.main.chat.record.id, approval.id if approval else None)
-        if approval and text.startswith(("/allow", "/deny")):
+        if approval and (approval.is_question or text.startswith(("/allow", "/deny"))):
             self.main.approval_box.answered_id = approval.id
         self.main.transcript.action_follow()
         self._do(partial(self._lines.run, request), draft=text)

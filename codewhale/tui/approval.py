@@ -32,6 +32,8 @@ def heading_of(approval: Approval, agents: Tree) -> str:
 
 def answer_keys(approval: Approval, target: str) -> list[tuple[str, str, str]]:
     """`target` is who has the action `answer`, for a click."""
+    if approval.is_question:
+        return [("^N", "give no answer", f"{target}.answer('deny')")]
     keys = [("^Y", "allow once", f"{target}.answer('allow')"), ("^N", "deny", f"{target}.answer('deny')")]
     if approval.offers:
         keys.append(("^S", "stop asking…", f"{target}.answer('grant')"))
@@ -47,6 +49,7 @@ class ApprovalBox(Vertical):
         self.detail.can_focus = False
         self._title, self._keys = Bar(classes="title"), Bar()
         self._answerable_at, self._agent_in_view = 0.0, ""
+        self._draft_is_older = False  # than the request that is shown
 
     def compose(self) -> ComposeResult:
         yield from (self._title, self.detail, self._keys)
@@ -55,10 +58,22 @@ class ApprovalBox(Vertical):
     def answerable(self) -> Approval | None:
         return self.approval if time.monotonic() >= self._answerable_at else None
 
-    def present(self, pending: list[Approval], agents: Tree, agent_in_view: str, width: int) -> None:
+    @property
+    def open_question(self) -> Approval | None:
+        """The one that the next line answers. A draft that was begun before it came is not meant for it."""
+        return (
+            self.approval
+            if self.approval and self.approval.is_question and not self._draft_is_older
+            else None
+        )
+
+    def present(
+        self, pending: list[Approval], agents: Tree, agent_in_view: str, width: int, has_draft: bool
+    ) -> None:
         """The request of the agent in view comes first. Otherwise the one that is shown stays, or the oldest comes."""
         own = [approval for approval in pending if approval.agent_id == agent_in_view] or pending
         approval = self.approval if self.approval in own else next(iter(own), None)
+        self._draft_is_older = has_draft and (self._draft_is_older or approval != self.approval)
         if approval != self.approval:
             was_expected = not self.approval or self.approval.id == self.answered_id
             grace = (
@@ -80,7 +95,10 @@ class ApprovalBox(Vertical):
         unseen = [f"all {lines:,} lines"] if lines > room else []
         if others:
             unseen.append(count(others, "more request"))
-        keys = buttons(answer_keys(approval, "app")) + Content.styled("or /deny REASON", "$muted")
+        hint = "or /deny REASON"
+        if approval.is_question:
+            hint = "or type a number, or your own answer" if approval.options else "or type your answer"
+        keys = buttons(answer_keys(approval, "app")) + Content.styled(hint, "$muted")
         if unseen:
             more = buttons([("^L", f"see {' and '.join(unseen)}", "app.requests")], gap="")
             keys += ("   " if keys.cell_length + more.cell_length + 7 <= width else "\n") + more

@@ -13,6 +13,7 @@ from textual.strip import Strip
 from codewhale.core.history import Rewound, Row
 from codewhale.core.messages import ToolCall, ToolResult
 from codewhale.core.records import AgentRecord
+from codewhale.core.spellings import in_our_words, tool_name
 from codewhale.protocol.activity import Activity, duration
 from codewhale.protocol.client import Client, OwnerGoneError
 from codewhale.protocol.requests import ListQueued
@@ -42,7 +43,7 @@ class Block:
     def source(self) -> str:
         """What copying it gives: the text as it was written, and code without its fence."""
         if self.call:
-            result, arguments = self.result, self.call.parsed() or {}
+            result, arguments = self.result, in_our_words(self.call).parsed() or {}
             body = result.shown_text if result else self.text
             return f"{arguments.get('command') or f'{self.call.name} {self.call.arguments}'}\n{body}".strip()
         if self.kind == "text" and (fence := _FENCE.match(self.text)):
@@ -142,7 +143,7 @@ class Chat:
             if item.is_final or not item.call:
                 block.text, block.result, block.state = item.text, item.result, ""
             elif item.call.id in asking:
-                block.state = "needs approval"
+                block.state = "needs you" if tool_name(item.call.name) == "ask_user" else "needs approval"
             elif item.call.id in activity.started:
                 block.state = f"running {duration(time.monotonic() - activity.started[item.call.id])}"
                 block.text = activity.output.get(item.call.id, "")

@@ -15,6 +15,8 @@ _WAITS = {"queued": "waits for a free slot", "waiting": "waits for its children"
 
 
 def doing_now(record: AgentRecord, view: SessionView, request: Approval | None) -> str:
+    if request and request.is_question:
+        return request.detail
     if request:
         return f"$ {request.detail}" if request.title.startswith("run a command") else request.title
     if record.status == "running":

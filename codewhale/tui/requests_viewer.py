@@ -47,6 +47,8 @@ class RequestsViewer(Viewer):
 
     def own_keys(self) -> list[tuple[str, str, str]]:
         keys = answer_keys(self._approval, "screen")
+        if self._approval.is_question:
+            keys.insert(0, ("Enter", "answer it", "screen.confirm"))
         return [*keys, ("←→", "request", "screen.step(1)")] if len(self._view.approvals) > 1 else keys
 
     def on_mount(self) -> None:
@@ -61,6 +63,8 @@ class RequestsViewer(Viewer):
         if self.is_answerable:
             self._answered_id = self._approval.id
             self._answer(self._approval, answer)
+            if self._approval.is_question and answer != "deny":
+                self.dismiss(None)
 
     def action_confirm(self) -> None:
         self.action_answer("allow")

@@ -10,12 +10,14 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Horizontal, Vertical
+from textual.content import Content
 from textual.message import Message
 from textual.screen import Screen
 
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.events import Announcement, TextDelta, ToolOutput
 from codewhale.core.records import Mode
+from codewhale.core.text import one_line
 from codewhale.protocol.client import Client
 from codewhale.protocol.events import AgentEvent, AgentUpdated, ApprovalsUpdated, ClientEvent, WholeView
 from codewhale.protocol.view import SessionView
@@ -173,7 +175,9 @@ class MainScreen(Screen[None]):
         if (view.approvals and not self.approval_box.approval) or (self._was_busy and not busy):
             self._branch = bars.git_branch(view.facts.root)
         beside = self._side.outer_size.width if self._side.display and self.has_class("wide") else 0
-        self.approval_box.present(view.approvals, view.tree, record.id, self.app.size.width - beside)
+        self.approval_box.present(
+            view.approvals, view.tree, record.id, self.app.size.width - beside, bool(self.composer.text)
+        )
         self.plan_choice.present(record.is_root)
         self._bars["todos"].show(
             bars.todo_lines([] if view.approvals else self.chat.transcript.todos), layout=True
@@ -182,6 +186,10 @@ class MainScreen(Screen[None]):
         mode = self.coming_mode or view.facts.mode
         self._bars["status"].show(bars.status_line(view, record, mode, self._branch, not self._side.display))
         self.composer.placeholder = bars.placeholder(record, bool(self.chat.queued))
+        if question := self.approval_box.open_question:
+            self.composer.placeholder = Content(
+                f"Answer {one_line(view.tree.records[question.agent_id].name)}…"
+            )
         self.post_message(self.Updated())
         self._was_busy = busy
         if busy:
@@ -213,6 +221,10 @@ class MainScreen(Screen[None]):
 
     def on_agent_panel_resized(self) -> None:
         self.update_soon()  # The heading is fitted to the panel's width.
+
+    def on_text_area_changed(self) -> None:
+        if self.approval_box.approval and not self.composer.text:  # From now on a line answers a question.
+            self.update()
 
     def on_descendant_focus(self) -> None:
         self.update_soon()

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import anyio
 
 from codewhale.config.paths import find_program
 from codewhale.core.errors import ToolError
+from codewhale.core.terminal_text import rewrites_itself
 from codewhale.core.text import clip, size
-from codewhale.workspace.processes import Command, Output, Reaper
+from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper, decode
 
 MAX_TIMEOUT = 24 * 3600
+MAX_REPLAYED_BYTES = 3_000_000
 
 _UNATTENDED = {
     "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "true", "VISUAL": "true", "GIT_EDITOR": "true",
@@ -61,8 +64,22 @@ async def run_to_end(
 
 
 def bounded(output: Output, limit: int, since: int = 0) -> str:
-    text = output.text(since).rstrip()
-    if output.total - since <= limit and size(text) <= limit:
-        return text
-    output.flush()
-    return clip(text, min(limit, size(text) - 1), f"{output.total:,} bytes in all; read {output.file}")
+    """Whatever is left out of it is in a file, which it names."""
+    data, wanted = output.kept(since), output.total - since
+    has_frames = rewrites_itself(data.decode(errors="replace"))
+    if has_frames:
+        output.flush()
+    if has_frames and len(data) < wanted <= MAX_REPLAYED_BYTES and output.total <= MAX_SPILL_BYTES:
+        with (
+            suppress(OSError),
+            output.file.open("rb") as file,
+        ):  # Between the frames there may be lines that stay.
+            file.seek(since)
+            data = file.read()
+    text, where = decode(data).rstrip(), f"{output.total:,} bytes in all; read {output.file}"
+    if len(data) < wanted or size(text) > limit:
+        output.flush()
+        return (
+            clip(text, limit, where) if size(text) > limit else f"{text}\n[The middle is left out: {where}]"
+        )
+    return f"{text}\n[Overwritten text is left out: {where}]" if has_frames else text

@@ -15,7 +15,7 @@ import anyio
 
 from codewhale.config.keys import REDACTED
 from codewhale.config.paths import private_folder
-from codewhale.core.text import without_escapes
+from codewhale.core.terminal_text import as_shown
 
 KEPT_BYTES = 64_000  # of the start, and as much of the end
 MAX_SPILL_BYTES = 20_000_000
@@ -145,15 +145,18 @@ class Output:
 
     def text(self, since: int = 0) -> str:
         """All from byte `since`, or as much of its start and end as is in memory."""
+        return decode(self.kept(since))
+
+    def kept(self, since: int) -> bytes:
         wanted = self.total - since
         if wanted <= len(self._end):
-            return decode(self._end[len(self._end) - wanted :])
+            return self._end[len(self._end) - wanted :]
         start = self._start[since:]
-        return decode(start + self._end[max(0, len(start) + len(self._end) - wanted) :])
+        return start + self._end[max(0, len(start) + len(self._end) - wanted) :]
 
 
 def decode(output: bytes) -> str:
-    return without_escapes(output.decode(errors="replace"))
+    return as_shown(output.decode(errors="replace"))
 
 
 def saved_output(file: Path) -> str:

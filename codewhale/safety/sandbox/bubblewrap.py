@@ -1,6 +1,7 @@
 """A layout as mounts. This is the only sandbox that enforces everything."""
 
 import os
+import re
 
 from codewhale.safety.sandbox.confinement import Access, Confinement, Layout
 
@@ -36,6 +37,14 @@ def command_line(program: str, confinement: Confinement, new_network: bool) -> l
     for path in emptied:  # otherwise what is written there would vanish without a word
         options += ["--remount-ro", path]
     return [program, *options, "--chdir", str(confinement.folder), "--"]
+
+
+def vanished_path(layout: Layout, output: str) -> str | None:
+    """The closed path that is no longer there, if the whole output is bubblewrap's complaint about it."""
+    complaint = re.fullmatch(r"bwrap: Can't [^/\n]* (/.*): [^:\n]*", output)
+    if complaint and layout.entries.get(complaint[1]) == Access.CLOSED and not os.path.lexists(complaint[1]):
+        return complaint[1]
+    return None
 
 
 def _lost_links(layout: Layout) -> list[tuple[str, str]]:

@@ -28,6 +28,11 @@ class Layout:
         # From a path, such as /tmp, to one of ours that is mounted there.
         self.stand_ins: dict[str, str] = {}
 
+    def copy(self) -> "Layout":
+        twin = Layout(self.entries["/"])
+        twin.entries, twin.links, twin.stand_ins = dict(self.entries), dict(self.links), dict(self.stand_ins)
+        return twin
+
     def at(self, path: str | Path) -> Access:
         return self.entries[self._nearest(str(path))]
 

@@ -20,6 +20,14 @@ async def deny(call: SlashCall) -> Reply:
     return Said()
 
 
+async def answer(call: SlashCall) -> Reply:
+    approval_id, text = _approval_and_rest(call)
+    if not text:
+        raise UsageError("Give the answer, or the number of an option.")
+    await call.session.answer(approval_id, text)
+    return Said()
+
+
 async def list_or_revoke(call: SlashCall) -> Reply:
     team = call.session.team
     if not call.given:

@@ -29,6 +29,7 @@ HANDLERS: dict[str, Callable[[SlashCall], Awaitable[Reply]]] = {
     "export": files.export,
     "allow": permissions.allow,
     "deny": permissions.deny,
+    "answer": permissions.answer,
     "permissions": permissions.list_or_revoke,
     "mode": permissions.mode,
     "trust": permissions.trust,

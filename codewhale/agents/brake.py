@@ -1,0 +1,57 @@
+"""Stopping an agent that makes the same failing call again and again.
+
+A step is a repeat if each of its calls has had the very same result before. Anything new, be it a call, a result or a
+word from the user, is progress. So a test that fails again after another edit is no repeat.
+"""
+
+import re
+
+from codewhale.core.messages import ToolCall, ToolResult, UserMessage
+from codewhale.core.run import AgentRun, Entry, Suspended
+from codewhale.core.text import one_line
+from codewhale.runner.context import InnerHook, RunContext
+
+NUDGES_AT = (3, 6)  # failures in a row
+PARKS_AT = 10
+
+# Times and the names of our own files of output differ each time, and are no progress.
+_NOISE = re.compile(r"\b\d+(?:\.\d+)? ?m?s\b|\b[0-9a-f]{16}\b|\b0x[0-9a-f]+\b")
+_WAITS = re.compile(r"\bsleep \d")
+
+
+class Brake(InnerHook):
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._failures = 1  # The first of them was still something new.
+        self._is_new = False
+        self._failed: str | None = None  # what failed in the present step
+
+    async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> None:
+        outcome = hash((call.name, call.arguments, _NOISE.sub("", result.content)))
+        is_polling = call.name == "shell" and _WAITS.search(call.arguments)
+        self._is_new |= outcome not in self._seen
+        self._seen.add(outcome)
+        if result.is_error and not is_polling:
+            self._failed = one_line(f"{call.name} {call.arguments}", 120)
+
+    async def on_entry(self, entry: Entry) -> None:
+        if isinstance(entry, UserMessage) and entry.is_words:
+            self._is_new = True
+
+    async def between_steps(self, context: RunContext) -> None:
+        is_new, failed = self._is_new, self._failed
+        self._is_new, self._failed = False, None
+        if is_new:
+            self._failures = 1
+            return
+        if not failed:
+            return
+        self._failures += 1
+        if self._failures >= PARKS_AT:
+            raise Suspended(f"it made the same failing call {self._failures} times: {failed}", context.run)
+        if self._failures in NUDGES_AT:
+            nudge = (
+                f"[That has now failed {self._failures} times in the same way, and will again. Find out why, try "
+                "another way, or stop and say what is in your way.]"
+            )
+            await context.record(UserMessage(text=nudge, source="system"))

@@ -1,0 +1,190 @@
+"""What `write`, `edit` and `apply_patch` share: ask, look again, record, and change the files as one set."""
+
+import os
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+
+from codewhale.config.keys import REDACTED
+from codewhale.core.errors import ToolError
+from codewhale.core.messages import Json, ToolResult
+from codewhale.core.text import clip, diff_counts, names_in_short
+from codewhale.runner.tool import Call
+from codewhale.tools.context import AgentBoundTool
+from codewhale.workspace import editing
+from codewhale.workspace.file_states import MAX_EDITED_BYTES, Version, new_file_mode, read_version
+
+A = TypeVar("A")
+
+
+@dataclass
+class Draft:
+    """One file, as it is and as the call would leave it. None is no file."""
+
+    path: Path
+    name: str
+    old: Version | None
+    new: Version | None
+
+    @property
+    def content(self) -> bytes | None:
+        return self.new.content if self.new else None
+
+    def set_content(self, content: bytes) -> None:
+        self.new = Version.of(self.new.state.mode if self.new else new_file_mode(), content)
+
+    def editable_content(self) -> bytes:
+        if self.content is None:
+            raise ToolError(f"There is no file {self.name}. Create it first.")
+        if b"\0" in self.content[:8192]:
+            raise ToolError(f"{self.name} is binary or UTF-16, so it cannot be edited.")
+        return self.content
+
+    def diff(self) -> str:
+        text = editing.diff(self.name, self.old.content if self.old else None, self.content)
+        heading = f"--- {self.name}\n+++ {self.name}"
+        return text if self.new else text.replace(heading, f"{heading}\n(deleted)", 1)
+
+
+class Changer(AgentBoundTool[A]):
+    """The mark holds each file's hash before and after, so the change lands exactly once."""
+
+    begins_itself = True
+    verb = "edit"
+
+    @abstractmethod
+    def names(self, arguments: A) -> list[str]:
+        """The files, as the call names them."""
+
+    @abstractmethod
+    def change(self, drafts: dict[str, Draft], arguments: A) -> None:
+        """Give each of these drafts its new version. It runs in a thread, and may run twice."""
+
+    async def run(self, call: Call, arguments: A) -> ToolResult:
+        paths = self._resolve(arguments)
+        if any(map(self.gate.asks_to_write, paths.values())):
+            await self._ask(call, paths, arguments)
+        async with self.context.session_tools.locks.hold(paths.values()):
+            if self._resolve(arguments) != paths:  # Much may have changed meanwhile.
+                raise ToolError(
+                    f"{names_in_short(list(paths))} now leads to another file, so nothing was written."
+                )
+            drafts, diffs = await anyio.to_thread.run_sync(self._plan, paths, arguments)
+            if not drafts:
+                return call.result(f"{names_in_short(list(paths))} is already so; nothing changed.")
+            for draft in drafts:
+                if draft.old and not os.access(draft.path, os.W_OK):
+                    raise ToolError(f"{draft.path} is read-only.")
+            intent = await anyio.to_thread.run_sync(_intent, drafts, diffs)
+            with anyio.CancelScope(shield=True):
+                await call.begin(intent)
+                await self.context.change_files(
+                    [(draft.path, draft.old, draft.new) for draft in drafts], call.mark.key
+                )
+        diff = self.context.session_tools.keys.redact("\n".join(diffs))
+        return self._done(call, intent, {"diff": clip(diff, editing.MAX_DIFF_BYTES)})
+
+    async def settle(self, call: Call) -> ToolResult | None:
+        if not (intent := call.mark.intent):
+            return await super().settle(call)
+        files = _files_of(intent)
+        now = [await anyio.to_thread.run_sync(_hash_now, file["path"]) for file in files]
+        if now == [file["after"] for file in files]:
+            return self._done(call, intent, {})
+        if now == [file["before"] for file in files]:
+            return None
+        changed = (
+            "interrupted: the file has changed since, so it was left alone. This call may have taken effect."
+        )
+        return call.result(f"{changed} Read the file.", is_error=True)
+
+    def replace_whole(self, draft: Draft, text: str) -> None:
+        """Only a file that the agent knows as it is may be replaced."""
+        content = editing.rewritten(draft.content, text)
+        if content != draft.content:
+            self.check_known(draft)
+        if REDACTED in text and self.context.session_tools.keys.occur_in(draft.content or b""):
+            raise ToolError(f"{draft.name} holds a key that you see as {REDACTED}. Edit it, to keep that.")
+        draft.set_content(content)
+
+    def check_known(self, draft: Draft) -> None:
+        if (
+            not draft.old
+            or not draft.content
+            or (seen := self.context.seen.get(str(draft.path))) == draft.old.state.hash
+        ):
+            return
+        if seen:
+            raise ToolError(f"{draft.name} has changed since you read it. Read it again, or edit it.")
+        raise ToolError(
+            f"{draft.name} exists, and you have not read it. Read it first, or choose another name."
+        )
+
+    def _resolve(self, arguments: A) -> dict[str, Path]:
+        return {name: self.rights.resolve(name, writing=True) for name in self.names(arguments)}
+
+    async def _ask(self, call: Call, paths: dict[str, Path], arguments: A) -> None:
+        try:
+            drafts, diffs = await anyio.to_thread.run_sync(self._plan, paths, arguments)
+        except ToolError:
+            for name in paths:  # The error may quote a file.
+                await self.gate.check_read(call, name)
+            raise
+        names = [draft.name for draft in drafts] or list(paths)
+        await self.gate.check_write(
+            call, list(paths.values()), f"{self.verb} {names_in_short(names, 5)}", "\n".join(diffs)
+        )
+
+    def _plan(self, paths: dict[str, Path], arguments: A) -> tuple[list[Draft], list[str]]:
+        """The drafts that differ from their files, and their diffs. Two names of one file share a draft."""
+        drafts = {}
+        for path in dict.fromkeys(paths.values()):
+            old = read_version(path, MAX_EDITED_BYTES)
+            drafts[path] = Draft(path, self.rights.show(path), old, old)
+        self.change({name: drafts[path] for name, path in paths.items()}, arguments)
+        changed = [draft for draft in drafts.values() if draft.old != draft.new]
+        return changed, [draft.diff() for draft in changed]
+
+    def _done(self, call: Call, intent: Json, details: Json) -> ToolResult:
+        """After an edit the agent knows a file only if it knew it before, or has made it."""
+        details["known"] = {
+            file["path"]: file["after"]
+            for file in _files_of(intent)
+            if self.verb == "write" or file["before"] in (None, self.context.seen.get(file["path"]))
+        }
+        self.context.recall(result := call.result(intent["done"], details=details))
+        return result
+
+
+def _intent(drafts: list[Draft], diffs: list[str]) -> Json:
+    from codewhale.tools.syntax import newly_broken
+
+    lines, files = [], []
+    for draft, diff in zip(drafts, diffs, strict=True):
+        old, new = draft.old, draft.new
+        files.append(
+            {"path": str(draft.path), "before": old and old.state.hash, "after": new and new.state.hash}
+        )
+        if not new:
+            lines.append(f"Deleted {draft.name}.")
+            continue
+        lines.append(f"{'Changed' if old else 'Created'} {draft.name} ({diff_counts(diff)}).")
+        if error := newly_broken(draft.path, old.content if old else None, new.content):
+            lines.append(f"[It was saved, but now has a syntax error: {error}]")
+    return {"files": files, "done": "\n".join(lines)}
+
+
+def _files_of(intent: Json) -> list[Json]:
+    """A mark from an earlier release has the fields of its one file at the top."""
+    return list(intent.get("files", [intent]))
+
+
+def _hash_now(path: str) -> str | None:
+    try:
+        version = read_version(path, MAX_EDITED_BYTES)
+    except (OSError, ToolError):
+        return "unreadable"
+    return version.state.hash if version else None
