@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import anyio
 from textual import events
 from textual.app import App, ComposeResult
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
@@ -29,6 +30,10 @@ class Dialog(ModalScreen[T | None]):
     def __init__(self, title: str) -> None:
         super().__init__()
         self.heading = Static(Content(printable(title)), classes="title")
+
+    def dismiss(self, result: T | None = None) -> AwaitComplete:
+        """Keys that arrive together may each answer it. A second answer would close the screen below."""
+        return super().dismiss(result) if self in self.app.screen_stack else AwaitComplete()
 
     async def ask(self, app: App[Any]) -> T | None:
         """The answer, or None if the user backs out."""

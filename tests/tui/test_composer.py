@@ -156,3 +156,14 @@ async def test_a_pasted_path_of_an_image_is_attached(home, model, spell):
         await user.press("enter")
         await user.sees("root is done.")
     assert "data:image/png;base64," in model.last().told
+
+
+async def test_enter_twice_in_a_list_chooses_once(home):
+    await home.work("mend the parser")
+    async with on_screen(home) as user:
+        await user.press("ctrl+r")
+        await user.sees("Earlier prompts")
+        user.burst("enter", "enter", "enter")
+        await user.sees("mend the parser", but_not=["Earlier prompts"])
+        await user.submit("/status")
+        await user.sees("Message root")
