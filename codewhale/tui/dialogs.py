@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Dialog(ModalScreen[T | None]):
-    BINDINGS = [Binding("escape", "dismiss")]
+    BINDINGS = [Binding("escape,ctrl+c", "dismiss")]
 
     def __init__(self, title: str) -> None:
         super().__init__()

@@ -77,7 +77,6 @@ class SessionPicker(Picker):
 
 class SessionPickerApp(ThemedApp[str]):
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS = [("ctrl+c", "quit")]
 
     def __init__(self, folder: Path, sessions: dict[str, ListedSession]) -> None:
         super().__init__()

@@ -167,3 +167,12 @@ async def test_enter_twice_in_a_list_chooses_once(home):
         await user.sees("mend the parser", but_not=["Earlier prompts"])
         await user.submit("/status")
         await user.sees("Message root")
+
+
+@pytest.mark.parametrize(("line", "title"), [("/theme", "Type to search"), ("/help", "Commands and keys")])
+async def test_ctrl_c_closes_a_list_or_a_text(home, line, title):
+    async with on_screen(home) as user:
+        await user.submit(line)
+        await user.sees(title)
+        await user.press("ctrl+c")
+        await user.sees("Message root", but_not=[title])
