@@ -182,24 +182,24 @@ class WhaleApp(ThemedApp[Departure]):
     def action_requests(self) -> None:
         self._do(self._answering.show_requests)
 
-    def action_agent_menu(self) -> None:
+    async def action_agent_menu(self) -> None:
         from codewhale.tui.finding import choose_command
 
-        async def choose(record: AgentRecord) -> None:
-            if line := await choose_command(self, record):
-                await self._lines.run(requests.RunLine(line))
+        def run(line: str) -> None:
+            self._do(partial(self._lines.run, requests.RunLine(line)))
 
-        self._do(partial(choose, self.main.chat.record))
+        await choose_command(self, self.main.chat.record, run)
 
-    def action_find_agent(self) -> None:
+    async def action_find_agent(self) -> None:
         from codewhale.tui.finding import find_agent
 
-        self._do(partial(find_agent, self, self.main, self.view))
+        await find_agent(self, self.main, self.view)
 
-    def action_find_prompt(self) -> None:
+    async def action_find_prompt(self) -> None:
         from codewhale.tui.finding import find_prompt
 
-        self._do(partial(find_prompt, self, self.main))
+        await self.main.composer.catch_up()
+        await find_prompt(self, self.main)
 
     def action_edit_draft(self) -> None:
         async def edit() -> None:

@@ -78,6 +78,7 @@ class Picker(Dialog[str]):
         yield Vertical(self.heading, Input(placeholder=hint, compact=True), self._list)
 
     def on_mount(self) -> None:
+        self.set_focus(self.query_one(Input))  # Textual would do it only after the keys that already wait.
         self._fill("")
 
     def on_input_changed(self, event: Input.Changed) -> None:

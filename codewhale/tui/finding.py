@@ -1,5 +1,10 @@
-"""The lists that keys open over the main screen: of agents, of what can be done to one, and of earlier prompts."""
+"""The lists that keys open over the main screen: of agents, of what can be done to one, and of earlier prompts.
 
+Each function returns once its list is open, and the app reads no key until then. Otherwise the words that are
+typed right after the key would go to the composer, and Enter would send them.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -31,19 +36,26 @@ async def find_agent(app: App[Any], main: MainScreen, view: SessionView) -> None
                 )
         return lines
 
-    if lineage := await Picker("Agents", matching, main.panel.selected).ask(app):
-        main.look_at(lineage)
+    def take(lineage: str | None) -> None:
+        if lineage:
+            main.look_at(lineage)
+
+    await app.push_screen(Picker("Agents", matching, main.panel.selected), take)
 
 
 async def find_prompt(app: App[Any], main: MainScreen) -> None:
     prompts = await main.composer.prompts.newest_first()
-    if place := await Picker("Earlier prompts", partial(matching_prompts, prompts)).ask(app):
-        main.composer.set_text(prompts[int(place)])
-        main.composer.focus()
+
+    def take(place: str | None) -> None:
+        if place:
+            main.composer.set_text(prompts[int(place)])
+            main.composer.focus()
+
+    await app.push_screen(Picker("Earlier prompts", partial(matching_prompts, prompts)), take)
 
 
-async def choose_command(app: App[Any], record: AgentRecord) -> str | None:
-    """The line for what the user wants done to this agent. Digits choose, so that no typed word can."""
+async def choose_command(app: App[Any], record: AgentRecord, run: Callable[[str], None]) -> None:
+    """`run` gets the line for what the user wants done to this agent. Digits choose, so that no typed word can."""
     commands = {"diff": "Show its changes"}
     if record.live:
         commands["interrupt"] = "Stop it, so that it can be resumed"
@@ -55,5 +67,9 @@ async def choose_command(app: App[Any], record: AgentRecord) -> str | None:
     if not record.is_root and (record.live or record.status == "interrupted"):
         commands["cancel"] = "Cancel it…"
     choices = {str(number): label for number, label in enumerate(commands.values(), 1)}
-    key = await Menu(record.label, choices).ask(app)
-    return f"/{list(commands)[int(key) - 1]} {record.id}" if key else None
+
+    def take(key: str | None) -> None:
+        if key:
+            run(f"/{list(commands)[int(key) - 1]} {record.id}")
+
+    await app.push_screen(Menu(record.label, choices), take)

@@ -62,7 +62,7 @@ class MainScreen(Screen[None]):
         Binding("ctrl+s", "app.answer('grant')"),
         Binding("ctrl+n", "app.answer('deny')"),
         Binding("ctrl+l", "app.requests"),
-        Binding("ctrl+r", "app.find_prompt"),
+        Binding("ctrl+r", "app.find_prompt", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
         Binding("ctrl+end", "follow"),

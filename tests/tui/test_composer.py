@@ -176,3 +176,12 @@ async def test_ctrl_c_closes_a_list_or_a_text(home, line, title):
         await user.sees(title)
         await user.press("ctrl+c")
         await user.sees("Message root", but_not=[title])
+
+
+async def test_what_is_typed_right_after_ctrl_r_is_searched_for_and_not_sent(home, model):
+    for prompt in ("mend the parser", "write the docs"):
+        await home.work(prompt)
+    async with on_screen(home) as user:
+        user.burst("ctrl+r", *"pars", "enter")
+        await eventually(lambda: user.draft == "mend the parser")
+    assert len(model.asked) == 2

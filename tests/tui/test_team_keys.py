@@ -94,3 +94,17 @@ async def test_a_queued_message_is_taken_back_with_its_attachment(home, model):
         await user.submit("instead")
         await user.sees("root is done.")
     assert model.last().texts("user") == ["go", "first steer", "instead"]
+
+
+async def test_what_is_typed_right_after_a_key_of_the_panel_goes_into_its_list(home, model):
+    model.plan("root", [spawn("one"), spawn("two")])
+    model.plan("one", HANG)
+    model.plan("two", HANG)
+    async with on_screen(home) as user:
+        await user.submit("go")
+        await user.sees("● one", "● two")
+        user.burst("ctrl+t", "ctrl+f", *"two", "enter")
+        await user.sees("Steer two…", but_not=["Type to search"])
+        user.burst("right", "2")
+        await user.sees("‖ two")
+        assert not user.draft
