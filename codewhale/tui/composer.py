@@ -63,6 +63,8 @@ class Composer(TextArea):
 
     async def _on_key(self, event: events.Key) -> None:
         row = self.wrapped_document.location_to_offset(self.cursor_location).y
+        if not self.text:  # A recalled prompt has been cleared away, so Up begins at the newest again.
+            self._back = 0
         # The keys may have come faster than the offers, which are then for an older text.
         if event.key in ("enter", "tab") and self._offered_for != self._text_before_cursor():
             self._show_offers([])

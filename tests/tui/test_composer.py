@@ -185,3 +185,19 @@ async def test_what_is_typed_right_after_ctrl_r_is_searched_for_and_not_sent(hom
         user.burst("ctrl+r", *"pars", "enter")
         await eventually(lambda: user.draft == "mend the parser")
     assert len(model.asked) == 2
+
+
+@pytest.mark.parametrize("clearing", ["ctrl+c", "ctrl+u"])
+async def test_clearing_a_recalled_prompt_leaves_the_history(home, clearing):
+    for prompt in ("older", "newer"):
+        await home.work(prompt)
+    async with on_screen(home) as user:
+        for _ in range(2):
+            await user.press("up")
+            await eventually(lambda: user.draft == "newer")
+            await user.press(clearing)
+            await eventually(lambda: not user.draft)
+        await user.type("/re")
+        await user.sees("/redo", "/review")
+        await user.press("down", "tab")
+        await eventually(lambda: user.draft.startswith("/re") and user.draft not in ("/re", "/redo "))
