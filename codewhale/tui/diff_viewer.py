@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 
+from rich.cells import cell_len, set_cell_size
 from textual import events
 from textual.binding import Binding
 from textual.containers import Container, Vertical
@@ -56,10 +57,9 @@ class FileList(Rows[tuple[int, bool, int]]):
         file = self._files[at]
         added, removed = f" +{file.count('+')}", f" −{file.count('-')}"
         room = max(4, width - len(added + removed) - 2)
-        name = file.name if len(file.name) <= room else "…" + file.name[1 - room :]
         return self.painter.line(
             ("▌" if is_current else " ", palette.primary),
-            (name.ljust(room), "bold" if is_current else ""),
+            (_end_of(file.name, room), "bold" if is_current else ""),
             (added, palette.success),
             (removed, palette.error),
         )
@@ -67,6 +67,15 @@ class FileList(Rows[tuple[int, bool, int]]):
     def on_click(self, event: events.Click) -> None:
         if (at := self._top + event.y) < len(self._files):
             self._jump_to(at)
+
+
+def _end_of(name: str, cells: int) -> str:
+    """It fills just so many cells, of which a wide character takes two."""
+    if cell_len(name) > cells:
+        while cell_len(name) >= cells:
+            name = name[1:]
+        name = f"…{name}"
+    return set_cell_size(name, cells)
 
 
 class DiffViewer(Viewer):

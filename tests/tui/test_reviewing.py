@@ -53,3 +53,10 @@ async def test_a_failing_command_shows_its_last_lines_and_a_search_marks_and_cou
         assert len(colours) == len(set(colours)) == 2
         await user.press("enter")
         await user.sees("1 of 2", but_not=["│ a-42th"])
+
+
+async def test_a_name_in_wide_characters_leaves_room_for_its_totals(home, model):
+    await home.results(write("日本語" * 14 + "の終わり.txt", "a\nb\nc\n"), write("other.txt", "a\n"))
+    async with on_screen(home, size=NARROW, resume=True) as user:
+        await user.submit("/diff")
+        await user.sees("File 1 of 2", "の終わり.txt", "+3 −0")
