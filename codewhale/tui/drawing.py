@@ -19,6 +19,7 @@ from codewhale.tui.themes import Palette
 MAX_DRAWN_BYTES = 200_000
 MAX_MARKDOWN_BYTES = 20_000  # A longer paragraph is shown plain, since highlighting it would stall the keys.
 FOLDED_LINES = 12
+FOLDED_CHARACTERS = 2000
 LIVE_LINES = 5
 
 
@@ -112,7 +113,7 @@ class Painter:
         sign = "▾ " if expanded else "▸ "
         lines = _cropped([self.line((sign, palette.primary), (title, ""), (f"  {note}", colour))], width)
         indent = ("  │ ", palette.muted)
-        if diff and (expanded or diff.count("\n") <= FOLDED_LINES + 2):
+        if diff and (expanded or _is_short(diff)):
             changes = self._draw_diff(without_only_name(diff), width - 2)
             return lines + [Strip.join([self.line(("  ", "")), line]) for line in changes]
         if expanded:
@@ -170,8 +171,12 @@ class Painter:
         return [Strip([Segment(printable(part.text), part.style) for part in line]) for line in lines]
 
 
+def _is_short(diff: str) -> bool:
+    return diff.count("\n") <= FOLDED_LINES + 2 and len(diff) <= FOLDED_CHARACTERS
+
+
 def _first_lines(text: str) -> str:
-    shown = "\n".join(text[:2000].split("\n")[:FOLDED_LINES])
+    shown = "\n".join(text[:FOLDED_CHARACTERS].split("\n")[:FOLDED_LINES])
     return text if shown == text else f"{shown}\n… {len(text) - len(shown):,} more characters"
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codewhale.tui.chat import paragraphs
-from tests.support.calls import edit, sh, spawn
+from tests.support.calls import edit, sh, spawn, write
 from tests.support.home import eventually
 from tests.support.screen import NARROW, on_screen
 from tests.support.server import Say
@@ -113,3 +113,9 @@ def test_streaming_keeps_every_character_of_the_text(deltas):
     for delta in deltas:
         pieces += paragraphs((pieces.pop() if pieces else "") + delta)
     assert "".join("".join(pieces).split()) == "".join("".join(deltas).split())
+
+
+async def test_the_diff_of_one_very_long_line_is_folded(home, model):
+    await home.results(write("bundle.js", "x=1;" * 2000))
+    async with on_screen(home, size=NARROW, resume=True) as user:
+        await user.sees("▸ write bundle.js  +1 −0", but_not=["x=1;"])
