@@ -14,6 +14,7 @@ from codewhale.session.past_words import conversations
 from codewhale.tui.dialogs import Picker
 from codewhale.tui.themes import ThemedApp
 
+_THIS_ONE = "this one"
 _STATE_STYLES = {
     "needs you": "bold $warning",
     "working": "$primary",
@@ -47,7 +48,8 @@ def list_sessions(folder: Path, current_id: str | None = None) -> dict[str, List
 
 class SessionPicker(Picker):
     def __init__(self, folder: Path, sessions: dict[str, ListedSession]) -> None:
-        super().__init__("Sessions. A search looks through what was said, too", self._matching)
+        other = next((key for key, session in sessions.items() if session.state != _THIS_ONE), None)
+        super().__init__("Sessions. A search looks through what was said, too", self._matching, other)
         self._folder, self._sessions = folder, sessions
         self._said: dict[str, str] = {}
 
@@ -89,7 +91,7 @@ class SessionPickerApp(ThemedApp[str]):
 
 def _state_of(summary: saved.Summary, current_id: str | None) -> str:
     if summary.id == current_id:
-        return "this one"
+        return _THIS_ONE
     if not summary.readable:
         return "damaged"
     return "interrupted" if summary.is_interrupted or summary.resumable else "done"

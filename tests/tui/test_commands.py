@@ -185,3 +185,15 @@ async def test_the_users_own_command_keeps_a_name_that_we_have_taken_since(home,
         await user.sees("root is done.")
         await user.submit("/review")
         await eventually(lambda: model.last().texts("user") == ["Clear out the cache.", "My own review."])
+
+
+async def test_the_sessions_list_starts_on_another_session_than_this_one(home, model):
+    await home.work("mend the parser")
+    async with on_screen(home) as user:
+        await user.submit("write the docs")
+        await user.sees("root is done.")
+        await user.submit("/resume")
+        await user.sees("this one", "mend the parser")
+        await user.press("enter")
+        await eventually(lambda: user.app.return_value)
+        assert user.app.return_value.next_session.id != user.session.id
