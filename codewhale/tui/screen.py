@@ -213,7 +213,8 @@ class MainScreen(Screen[None]):
                 self._tree_is_stale = False
                 self.panel.rebuild()
             self._bars["heading"].show(bars.panel_heading(self._view, self.panel.size.width - 2))
-            self._bars["actions"].show(bars.buttons(_PANEL_KEYS if focused else []), layout=True)
+            keys = bars.buttons(_PANEL_KEYS if focused else [], gap="   " if width >= WIDE else " ")
+            self._bars["actions"].show(keys, layout=True)
         self.panel.redraw()
 
     def on_resize(self) -> None:

@@ -108,3 +108,9 @@ async def test_what_is_typed_right_after_a_key_of_the_panel_goes_into_its_list(h
         user.burst("right", "2")
         await user.sees("‖ two")
         assert not user.draft
+
+
+async def test_the_keys_of_a_slim_panel_take_one_row(home, model):
+    async with on_screen(home, size=NARROW) as user:
+        await user.press("ctrl+t")
+        await user.sees("→ actions ^F find ^X stop")
