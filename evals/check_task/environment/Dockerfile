@@ -1,0 +1,3 @@
+# Harbor requires this folder. The check's bubblewrap environment builds no image from it.
+FROM debian:stable-slim
+WORKDIR /app
