@@ -133,10 +133,13 @@ class Changer(AgentBoundTool[A]):
             for name in paths:  # The error may quote a file.
                 await self.gate.check_read(call, name)
             raise
-        names = [draft.name for draft in drafts] or list(paths)
-        await self.gate.check_write(
-            call, list(paths.values()), f"{self.verb} {names_in_short(names, 5)}", "\n".join(diffs)
-        )
+        deeds = []
+        # Deletions come first, since the end of a long heading may not be on the screen.
+        if deleted := [draft.name for draft in drafts if not draft.new]:
+            deeds.append(f"delete {names_in_short(deleted, 5)}")
+        if kept := [draft.name for draft in drafts if draft.new] if drafts else list(paths):
+            deeds.append(f"{self.verb} {names_in_short(kept, 5)}")
+        await self.gate.check_write(call, list(paths.values()), " and ".join(deeds), "\n".join(diffs))
 
     def _plan(self, paths: dict[str, Path], arguments: A) -> tuple[list[Draft], list[str]]:
         """The drafts that differ from their files, and their diffs. Two names of one file share a draft."""

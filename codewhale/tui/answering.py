@@ -32,15 +32,15 @@ class Answering:
         self._app, self._main, self._client, self._view, self._do = app, main, client, view, do
         self._presses = 0  # of Shift+Tab
 
-    def answer_what_is_shown(self, answer: Answer) -> None:
+    async def answer_what_is_shown(self, answer: Answer) -> None:
         if approval := self._main.approval_box.answerable:
-            self.answer(approval, answer)
+            await self.answer(approval, answer)
         elif self._main.plan_choice.is_answerable:
             self._main.plan_choice.settle()
             if answer != "deny":
                 self._do(partial(self._carry_out_plan, "edit" if answer == "allow" else "ask"))
 
-    def answer(self, approval: Approval, answer: Answer) -> None:
+    async def answer(self, approval: Approval, answer: Answer) -> None:
         """The answer names this request, whatever waits by the time that it arrives."""
         if approval.is_question and answer != "deny":
             self._main.look_at(self._view.tree.records[approval.agent_id].lineage)  # A line then answers it.
@@ -51,14 +51,15 @@ class Answering:
         elif answer == "deny":
             self._do(partial(self._client.request, requests.Deny(approval.id)))
         elif approval.offers:
-            self._do(partial(self._grant, approval))
+            await self._offer_grants(approval)
 
     async def show_requests(self, given: str = "") -> None:
         from codewhale.tui.requests_viewer import RequestsViewer
 
         if not (first := self._main.approval_box.approval or next(iter(self._view.approvals), None)):
             raise UsageError("No request waits for an answer.")
-        await RequestsViewer(self._view, first, self._main.transcript.painter, self.answer).ask(self._app)
+        viewer = RequestsViewer(self._view, first, self._main.transcript.painter, self.answer)
+        await self._app.push_screen(viewer)
 
     def cycle_mode(self) -> None:
         self._presses += 1
@@ -77,15 +78,23 @@ class Answering:
             if press == self._presses:
                 self._main.coming_mode = None
 
-    async def _grant(self, approval: Approval) -> None:
+    async def _offer_grants(self, approval: Approval) -> None:
+        """It returns once the menu is open, so that the keys right after it choose there."""
         from codewhale.tui.dialogs import Menu
 
         offers = {str(number): offer for number, offer in enumerate(approval.offers, 1)}
         title = f"{heading_of(approval, self._view.tree)[2:]}. Allow it, and from now on without asking:"
         menu = Menu(title, {key: _in_full(offer) for key, offer in offers.items()}, starts_on_esc=True)
-        if key := await menu.ask(self._app):
-            said = await self._client.request(requests.Allow(approval.id, offers[key].name))
-            self._main.show_note(Block("info", said.text))
+
+        def take(key: str | None) -> None:
+            if key:
+                self._do(partial(self._grant, approval, offers[key]))
+
+        await self._app.push_screen(menu, take)
+
+    async def _grant(self, approval: Approval, offer: Offer) -> None:
+        said = await self._client.request(requests.Allow(approval.id, offer.name))
+        self._main.show_note(Block("info", said.text))
 
     async def _carry_out_plan(self, mode: Mode) -> None:
         await self._client.request(requests.RunLine(f"/mode {mode}"))

@@ -11,7 +11,7 @@ from textual.app import SystemCommand
 from textual.markup import escape
 from textual.screen import Screen
 
-from codewhale.core.errors import CodewhaleError
+from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.events import ToolOutput
 from codewhale.core.records import CRASH, AgentRecord
 from codewhale.core.text import nearest, one_line
@@ -176,11 +176,14 @@ class WhaleApp(ThemedApp[Departure]):
     def action_cycle_mode(self) -> None:
         self._answering.cycle_mode()
 
-    def action_answer(self, answer: Answer) -> None:
-        self._answering.answer_what_is_shown(answer)
+    async def action_answer(self, answer: Answer) -> None:
+        await self._answering.answer_what_is_shown(answer)
 
-    def action_requests(self) -> None:
-        self._do(self._answering.show_requests)
+    async def action_requests(self) -> None:
+        try:
+            await self._answering.show_requests()
+        except UsageError as error:
+            self.notify(str(error))
 
     async def action_agent_menu(self) -> None:
         from codewhale.tui.finding import choose_command

@@ -102,6 +102,8 @@ class Painter:
             if failed:
                 last = result.content.strip().rpartition("\n")[2]
                 note = one_line(f"✗ {last.strip('[]')}", width // 2)
+            elif tool_name(block.call.name) == "ask_user":
+                note = one_line(f"→ {result.content.partition(': ')[2]}", width // 2)
             else:
                 note = count(result.content.count("\n") + 1, "line")
         colour = palette.muted

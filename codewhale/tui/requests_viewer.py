@@ -1,7 +1,7 @@
 """All the requests that wait, and the whole text of one, which can be answered from here."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from textual.binding import Binding
 from textual.content import Content
@@ -26,11 +26,15 @@ class RequestsViewer(Viewer):
         Binding("left,shift+tab", "step(-1)"),
         Binding("ctrl+y", "answer('allow')"),
         Binding("ctrl+n", "answer('deny')"),
-        Binding("ctrl+s", "answer('grant')"),
+        Binding("ctrl+s", "answer('grant')", priority=True),
     ]
 
     def __init__(
-        self, view: SessionView, first: Approval, painter: Painter, answer: Callable[[Approval, Answer], None]
+        self,
+        view: SessionView,
+        first: Approval,
+        painter: Painter,
+        answer: Callable[[Approval, Answer], Awaitable[None]],
     ) -> None:
         super().__init__("", [], painter)
         self.add_class("full")
@@ -59,15 +63,17 @@ class RequestsViewer(Viewer):
         if self._approval in (pending := self._view.approvals):
             self._show(pending[(pending.index(self._approval) + step) % len(pending)], 0)
 
-    def action_answer(self, answer: Answer) -> None:
+    async def action_answer(self, answer: Answer) -> None:
         if self.is_answerable:
             self._answered_id = self._approval.id
-            self._answer(self._approval, answer)
+            await self._answer(self._approval, answer)
             if self._approval.is_question and answer != "deny":
                 self.dismiss(None)
 
     def action_confirm(self) -> None:
-        self.action_answer("allow")
+        """Enter allows nothing, since it may have been meant for the composer."""
+        if self._approval.is_question:
+            self.call_next(self.action_answer, "allow")
 
     def _follow_queue(self) -> None:
         if not (pending := self._view.approvals):

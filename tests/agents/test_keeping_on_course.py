@@ -37,7 +37,10 @@ async def test_polling_and_trying_new_things_are_left_alone(home, model, step):
 @pytest.mark.parametrize(
     ("text", "is_call"),
     [
-        ('Sure.\n<tool_call>\n{"name": "write", "arguments": {"path": "made", "content": ""}}\n</tool_call>', True),
+        (
+            'Sure.\n<tool_call>\n{"name": "write", "arguments": {"path": "made", "content": ""}}\n</tool_call>',
+            True,
+        ),
         ("<function=shell>\n<parameter=command>touch made</parameter>", True),
         ('I will:\n```json\n{\n  "name": "Bash", "arguments": {"command": "touch made"}\n}\n```', True),
         ("*** Begin Patch\n*** Add File: made\n+x\n*** End Patch", True),
@@ -67,10 +70,18 @@ async def test_a_jobs_end_wakes_the_idle_root_once(home, model):
     assert notice.endswith("99\n100\n[these are its last lines; job read has more]") and len(model.asked) == 4
 
 
-@pytest.mark.parametrize(("action", "command"), [("read", "until [ -e go ]; do sleep 0.02; done"), ("stop", "sleep 60")])
+@pytest.mark.parametrize(
+    ("action", "command"), [("read", "until [ -e go ]; do sleep 0.02; done"), ("stop", "sleep 60")]
+)
 async def test_an_end_that_the_agent_has_seen_is_not_told(home, model, action, command):
     def look(asked):
-        return [write("go"), ("job", {"action": action, "job_id": re.search(r"job (\w+)", asked.results[0])[1], "timeout": 30})]
+        return [
+            write("go"),
+            (
+                "job",
+                {"action": action, "job_id": re.search(r"job (\w+)", asked.results[0])[1], "timeout": 30},
+            ),
+        ]
 
     model.plan("root", [sh(command, background=True)], look)
     await home.work()

@@ -102,3 +102,15 @@ async def test_status_context_rename_and_review(home, model):
         context.split("\n"), key=lambda line: line.count("█")
     )
     assert "The great port" in home.cli("sessions").stdout and "Review the uncommitted" in model.last().told
+
+
+async def test_interrupting_everybody_starts_no_queued_child(home, model):
+    home.settings("[agents]\nmax_running = 2")
+    model.plan("root", [spawn(f"k{number}") for number in range(6)], HANG)
+    model.plan("*", HANG)
+    async with home.session() as session:
+        await enter(session, "go")
+        await eventually(lambda: len(model.asked) == 4)
+        await enter(session, "/interrupt --all")
+        assert [record.status for record in session.tree.records.values()] == ["interrupted"] * 7
+    assert len(model.asked) == 4

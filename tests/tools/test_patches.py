@@ -38,7 +38,10 @@ async def test_a_patch_is_one_approval_and_one_undo_and_keeps_every_other_byte(h
         assert request.title == "edit new/a.txt, gone.txt, old.sh, moved.sh" and "-bye" in request.detail
         await session.allow(request.id)
         await ask(session, "")
-        assert files(home) == {"a.txt": b"hello\n", "moved.sh": OLD.replace(b"same\r\nend", b"changed\r\nend")}
+        assert files(home) == {
+            "a.txt": b"hello\n",
+            "moved.sh": OLD.replace(b"same\r\nend", b"changed\r\nend"),
+        }
         assert (home.repo / "moved.sh").stat().st_mode & 0o111
         await enter(session, "/undo")
     assert files(home) == before
@@ -70,7 +73,9 @@ async def test_one_bad_part_leaves_every_file_as_it_was(home, lines, why):
 
 async def test_it_takes_the_place_of_edit_for_models_trained_on_it_and_roles_hold(home, model):
     text = patch("*** Add File: made.txt", "+x")[1]["input"]
-    model.plan("root", [spawn("kid", type="verifier", model="local/gpt-5.2"), spawn("twin", model="local/gpt-5.2")])
+    model.plan(
+        "root", [spawn("kid", type="verifier", model="local/gpt-5.2"), spawn("twin", model="local/gpt-5.2")]
+    )
     model.plan("kid", [patch("*** Add File: kid.txt", "+x")])
     model.plan("twin", [sh(f"apply_patch <<'EOF'\n{text}\nEOF"), edit("made.txt", "x", "y")])
     await home.work()
@@ -78,14 +83,18 @@ async def test_it_takes_the_place_of_edit_for_models_trained_on_it_and_roles_hol
     assert offered == [{"edit"}, set(), {"apply_patch"}] and files(home) == {"made.txt": b"y\n"}
 
 
-LINES = st.lists(st.sampled_from(["a", " b", "", "@@ c", "*** End Patch", "*** Add File: d", "-e"]), max_size=8)
+LINES = st.lists(
+    st.sampled_from(["a", " b", "", "@@ c", "*** End Patch", "*** Add File: d", "-e"]), max_size=8
+)
 
 
 @given(LINES, LINES)
 def test_a_patch_made_from_two_texts_turns_one_into_the_other(old, new):
     if hunk := list(difflib.unified_diff(old, new, n=9, lineterm=""))[2:]:
         (file,) = read_patch(patch("*** Update File: a", *hunk)[1]["input"])
-        assert patched("".join(f"{line}\n" for line in old), file.hunks) == "".join(f"{line}\n" for line in new)
+        assert patched("".join(f"{line}\n" for line in old), file.hunks) == "".join(
+            f"{line}\n" for line in new
+        )
 
 
 async def test_several_edits_apply_in_order_or_not_at_all(home):
@@ -122,5 +131,7 @@ async def test_write_replaces_only_what_the_agent_has_read_or_made(home):
 )
 async def test_only_the_edit_that_breaks_the_syntax_is_told_so(home, name, text, old, new):
     home.put(name, b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
-    results = await home.results(read(name), write(name, text + "\n"), edit(name, old, new), write(name, text.replace(old, new)))
+    results = await home.results(
+        read(name), write(name, text + "\n"), edit(name, old, new), write(name, text.replace(old, new))
+    )
     assert ["syntax error" in said for said in results] == [False, False, True, False], results

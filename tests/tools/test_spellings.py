@@ -14,7 +14,10 @@ FOUND = "pkg/notes.txt:2:NEEDLE"
 
 async def test_other_harnesses_calls_do_what_they_do_there(home):
     home.put("pkg/notes.txt", NOTES)
-    todos = [{"content": "a", "status": "completed", "activeForm": "A"}, {"content": "b", "status": "in_progress"}]
+    todos = [
+        {"content": "a", "status": "completed", "activeForm": "A"},
+        {"content": "b", "status": "in_progress"},
+    ]
     cases = [
         (("Read", {"file_path": "pkg/notes.txt", "offset": 3}), "3\tthree"),
         (("read", {"filePath": "pkg/notes.txt", "offset": 3}), "3\tthree"),
@@ -27,7 +30,10 @@ async def test_other_harnesses_calls_do_what_they_do_there(home):
         (("shell", {"command": "[ -d pkg ] && echo yes"}), "yes"),
         (("Bash", {"command": "sleep 9", "timeout": 1000}), "[timed out after 1 s, and was ended]"),
         (("shell", {"command": "sleep 9", "timeout_ms": 50}), "[timed out after 0.05 s, and was ended]"),
-        (("Grep", {"pattern": "needle", "-i": True, "-A": 1, "-B": 0, "-n": True}), f"1-one\n{FOUND}\n3-three"),
+        (
+            ("Grep", {"pattern": "needle", "-i": True, "-A": 1, "-B": 0, "-n": True}),
+            f"1-one\n{FOUND}\n3-three",
+        ),
         (("Grep", {"pattern": "e", "output_mode": "files_with_matches"}), "pkg/notes.txt"),
         (("grep", {"pattern": "NEE", "include": "*.txt"}), FOUND),
         (("TodoWrite", {"todos": todos}), "1 of 2 done."),
@@ -59,13 +65,17 @@ async def test_rules_roles_and_hooks_see_our_names_and_the_history_keeps_theirs(
     home.settings(hook + '[permissions]\ndeny = ["shell(touch *)"]')
     task = ("Task", {"prompt": "JOB kid", "subagent_type": "Explore", "description": "Look"})
     model.plan("kid", [("Write", {"file_path": "kid.txt", "content": "x"})])
-    model.plan("root", [("Bash", {"command": ["touch", "a"]}), ("Write", {"file_path": "b", "content": "x"}), task])
+    model.plan(
+        "root", [("Bash", {"command": ["touch", "a"]}), ("Write", {"file_path": "b", "content": "x"}), task]
+    )
     tree = await home.work()
     assert "denied by the rule" in model.last().results[0] and not home.has("a") and not home.has("kid.txt")
     seen = json.loads(home.text("seen.json"))
     assert (seen["tool"], seen["arguments"]) == ("write", {"path": "b", "content": "x"})
     assert tree.resolve("scout").spec.posture.read_only
-    assert '"name": "Bash"' in json.dumps(model.last().messages) and "file_path" not in json.dumps(model.last().body["tools"])
+    assert '"name": "Bash"' in json.dumps(model.last().messages) and "file_path" not in json.dumps(
+        model.last().body["tools"]
+    )
 
 
 async def test_the_user_sees_the_folder_in_which_a_command_will_run(home, model):
@@ -88,7 +98,9 @@ async def test_a_programs_own_tool_keeps_its_names_and_reads_json_texts(home, mo
     def bash(cmd: str, flags: list[str]) -> str:
         return f"{cmd} {flags}"
 
-    model.plan("root", [("bash", {"cmd": "[1]", "flags": '["-a"]'}), ("bash", {"cmd": "", "flags": [], "dry": 1})])
+    model.plan(
+        "root", [("bash", {"cmd": "[1]", "flags": '["-a"]'}), ("bash", {"cmd": "", "flags": [], "dry": 1})]
+    )
     await Agent("local/big", tools=[bash]).runner("go").run()
     assert model.last().results == ["[1] ['-a']", "Not run: bash does not take dry=1. It takes cmd, flags."]
 

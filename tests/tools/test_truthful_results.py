@@ -40,7 +40,9 @@ async def test_following_the_hints_gives_all_of_a_long_line(home, model, letter)
     def go_on(asked):
         text, _, hint = re.search(r"(?m)^2\t(.*)", asked.results[-1])[1].partition("… [")
         pieces.append(text)
-        return [read("long.txt", offset=2, column=int(re.search(r"column (\d+)", hint)[1]))] if hint else "done"
+        return (
+            [read("long.txt", offset=2, column=int(re.search(r"column (\d+)", hint)[1]))] if hint else "done"
+        )
 
     model.plan("root", [read("long.txt")], then=go_on)
     await home.work()
@@ -51,10 +53,17 @@ async def test_a_search_names_what_it_passed_over(home, tmp_path):
     (tmp_path / "shared").mkdir()
     (tmp_path / "shared/a.txt").write_text("needle\n")
     (home.repo / "linked").symlink_to(tmp_path / "shared")
-    for name, text in {".gitignore": "build/\n", "build/b.txt": "needle", "c.bin": "\0needle", "d.txt": "hay"}.items():
+    for name, text in {
+        ".gitignore": "build/\n",
+        "build/b.txt": "needle",
+        "c.bin": "\0needle",
+        "d.txt": "hay",
+    }.items():
         home.put(name, text)
     nothing, through_link, hay = await home.results(
-        ("grep", {"pattern": "needle"}), ("grep", {"pattern": "needle", "path": "linked"}), ("grep", {"pattern": "hay"})
+        ("grep", {"pattern": "needle"}),
+        ("grep", {"pattern": "needle", "path": "linked"}),
+        ("grep", {"pattern": "hay"}),
     )
     link_note = "[links were not followed; give one as path: linked]"
     assert nothing.split("\n") == [
@@ -69,7 +78,9 @@ async def test_a_search_names_what_it_passed_over(home, tmp_path):
 async def test_lines_around_matches_are_given_once_and_a_folder_is_read_in_pages(home):
     home.put("a", "1\nx\n3\nx\nx\n6\n7\n")
     home.put("b", "")
-    assert await home.results(("grep", {"pattern": "x", "context": 1}), read(".", limit=1), read(".", offset=2)) == [
+    assert await home.results(
+        ("grep", {"pattern": "x", "context": 1}), read(".", limit=1), read(".", offset=2)
+    ) == [
         "1-1\na:2:x\n3-3\na:4:x\na:5:x\n6-6",
         "a\n[The folder has 2 names: read from offset 2.]",
         "b",

@@ -132,3 +132,19 @@ async def test_plan_mode_ends_in_a_choice(home, model, key, mode):
         await user.press(key)
         await user.sees(f"· {mode}", "Write a." if mode == "plan" else "Carried out.", but_not=["this plan?"])
     assert ("Carry out the plan." in model.last().told) == (mode != "plan")
+
+
+async def test_keys_that_arrive_right_behind_ctrl_s_or_ctrl_l_go_to_what_it_opens(home, model):
+    model.plan("root", [write("a")])
+    async with on_screen(home, "ask") as user:
+        await user.submit("go")
+        await user.sees("asks to write a")
+        await eventually(lambda: user.app.main.approval_box.answerable)
+        user.burst("ctrl+l", "x", "enter")
+        await user.sees("1 request waits for you")
+        await eventually(lambda: user.app.screen.is_answerable)
+        await user.press("enter", "escape")
+        assert user.session.approvals.pending and not user.draft
+        user.burst("ctrl+s", "1", "enter")
+        await user.sees("root is done.")
+    assert home.has("a") and model.last().told == "go"

@@ -9,7 +9,9 @@ QUESTION = ("ask_user", {"question": "Which store?", "options": ["sqlite", "post
 
 
 async def test_a_number_chooses_and_any_other_line_is_the_answer(home, model):
-    theirs = {"questions": [{"question": "Why?", "header": "x", "options": [{"label": "a", "description": "b"}]}]}
+    theirs = {
+        "questions": [{"question": "Why?", "header": "x", "options": [{"label": "a", "description": "b"}]}]
+    }
     model.plan("root", [QUESTION, ("AskUserQuestion", theirs), QUESTION])
     async with on_screen(home) as user:
         await user.submit("go")
@@ -21,7 +23,11 @@ async def test_a_number_chooses_and_any_other_line_is_the_answer(home, model):
         await user.sees("2. postgres")
         await user.answer("ctrl+n")
         await user.sees("root is done.")
-    assert model.last().results == ["The user answered: postgres", "The user answered: 7", "The user did not answer."]
+    assert model.last().results == [
+        "The user answered: postgres",
+        "The user answered: 7",
+        "The user did not answer.",
+    ]
 
 
 async def test_a_draft_that_was_begun_before_a_childs_question_goes_to_the_root(home, model):
