@@ -7,20 +7,23 @@ from codewhale.core.records import MODE_MEANINGS
 from codewhale.core.run import Entry, Rewritten
 from codewhale.runner.context import InnerHook, RunContext
 from codewhale.safety.describing import describe_sandbox
-from codewhale.safety.rights import Rights
+from codewhale.safety.gate import Gate
 
 _OPENING = "[Today is "
 
 
-def news_line(rights: Rights) -> str:
-    mode = rights.policy.mode
-    text = f"{_OPENING}{datetime.date.today()}. The mode is {mode}: {MODE_MEANINGS[mode]}. {describe_sandbox(rights)}"
+def news_line(gate: Gate) -> str:
+    rights, mode = gate.rights, gate.rights.policy.mode
+    meaning = "you yourself can only read" if rights.own_posture.read_only else MODE_MEANINGS[mode]
+    text = f"{_OPENING}{datetime.date.today()}. The mode is {mode}: {meaning}. {describe_sandbox(rights)}"
+    if mode in ("ask", "edit") and not gate.approvals.is_interactive:
+        text += " Nobody can be asked in this run, so whatever would ask is denied."
     return f"{' '.join(text.split())}]"
 
 
 class News(InnerHook):
-    def __init__(self, rights: Rights) -> None:
-        self._rights = rights
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
         self._last_told: str | None = None
 
     async def on_entry(self, entry: Entry) -> None:
@@ -29,7 +32,7 @@ class News(InnerHook):
 
     async def tell_if_changed(self, context: RunContext) -> None:
         self._last_told = self._last_told or _last_line_told(context)
-        if (line := news_line(self._rights)) != self._last_told:
+        if (line := news_line(self._gate)) != self._last_told:
             self._last_told = line
             await context.record(UserMessage(text=line, source="system", preface_length=len(line)))
 

@@ -1,6 +1,7 @@
 """The head of a lineage's requests: its system prompt, and the tools that it is offered."""
 
 import sys
+from pathlib import Path
 
 from codewhale.agents.news import news_line
 from codewhale.agents.roles import ROLES, find_role
@@ -10,7 +11,8 @@ from codewhale.core.messages import ToolSpec
 from codewhale.core.records import AgentRecord, AgentSpec, Setup
 from codewhale.core.spellings import tool_name
 from codewhale.core.text import one_line
-from codewhale.safety.rights import Rights, may_use
+from codewhale.safety.gate import Gate
+from codewhale.safety.rights import may_use
 
 _ENGINEER = """\
 You are codewhale, a software engineer working in the user's terminal. See the task through: stop when it is done \
@@ -49,9 +51,9 @@ something else, wait, or end your turn. Check what they claim before you pass it
 
 
 def make_setup(
-    record: AgentRecord, available: list[ToolSpec], extensions: Extensions, rights: Rights, keys: Keys
+    record: AgentRecord, available: list[ToolSpec], extensions: Extensions, gate: Gate, keys: Keys
 ) -> Setup:
-    spec, deny = record.spec, rights.policy.permissions.deny
+    spec, deny = record.spec, gate.rights.policy.permissions.deny
     tools = [
         tool
         for tool in available
@@ -67,7 +69,7 @@ def make_setup(
     ]
     if not record.is_root:
         sections.append(_role(spec.role, extensions))
-    sections.append(f"{_place(spec)}\n{news_line(rights)}")
+    sections.append(f"{_place(spec)}\n{news_line(gate)}")
     return Setup(system=keys.redact("\n\n".join(sections)), tools=tuple(tools))
 
 
@@ -100,6 +102,10 @@ def _place(spec: AgentSpec) -> str:
     text = f"Workspace: {spec.workspace} ({sys.platform})."
     if spec.worktree:
         text += " It is your own git worktree."
+    for name in (".venv", "venv"):
+        if Path(spec.workspace, name, "bin", "python").exists():
+            text += f" Run Python as {name}/bin/python."
+            break
     if spec.claim:
         text += f" Write only in: {', '.join(spec.claim)}."
     return text

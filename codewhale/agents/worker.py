@@ -80,7 +80,7 @@ class Worker(InnerHook):
         rows = [] if self.run else await self._load_run()
         assert self.run
         self.run.invalid_turns = 0
-        news = News(self.tool_context.gate.rights)
+        news = News(self.tool_context.gate)
         mailbox = Mailbox(
             record, rows, team.tree, team.journal, self._journal_hook, self.tool_context,
             self.inbox_access, news.tell_if_changed, self._wait_for_children,
@@ -240,7 +240,7 @@ class Worker(InnerHook):
         if not team.approvals.is_interactive:
             left_out.append("ask_user")
         available = [tool for tool in available if tool.name not in left_out]
-        setup = make_setup(record, available, team.extensions, self.tool_context.gate.rights, team.keys)
+        setup = make_setup(record, available, team.extensions, self.tool_context.gate, team.keys)
         setup_id, statement = journal.add_setup(setup)
         record.spec = record.spec.model_copy(update={"setup": setup_id})
         await team.journal.commit(statement, journal.save_spec(record), keep=True)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from codewhale.cli.output import Output
 from codewhale.core.events import Announcement, Event, Retrying
-from codewhale.core.messages import AssistantMessage, Json, ToolResult, Usage
+from codewhale.core.messages import AssistantMessage, Json, ToolCall, ToolResult, Usage
 from codewhale.core.records import SIGNS, AgentRecord
 from codewhale.core.run import Rewritten
 from codewhale.core.text import one_line, printable
@@ -20,6 +20,7 @@ class Printer:
         self._stdout, self._stderr, self._as_json = output.stdout, output.stderr, as_json
         self._usage = Usage()
         self._statuses: dict[str, str] = {}
+        self._calls: dict[str, list[ToolCall]] = {}  # of each agent's last reply
         self._ran: set[str] = set()  # the lineages that have been live
         self._root_has_replied = False
         self.has_begun = False
@@ -96,7 +97,9 @@ class Printer:
         if isinstance(event, AssistantMessage) and record.is_root:
             self._root_has_replied = True
         if not self._as_json:
-            for line in _progress(event):
+            if isinstance(event, AssistantMessage):
+                self._calls[record.id] = event.tool_calls
+            for line in _progress(event, self._calls.get(record.id, [])):
                 self._say(line if record.is_root else f"[{record.name}] {line}")
         elif described := _as_json(event):
             self._write_json(record.id, *described)
@@ -128,14 +131,16 @@ def _as_json(event: Event) -> tuple[str, Json] | None:
     return None
 
 
-def _progress(event: Event) -> list[str]:
+def _progress(event: Event, calls: list[ToolCall]) -> list[str]:
     match event:
         case AssistantMessage() if event.tool_calls:
             lines = [one_line(event.text, 200), *(f"▸ {describe_call(call)}" for call in event.tool_calls)]
             return [line for line in lines if line]
         case ToolResult(is_error=True):
             last_line = event.content.strip().rpartition("\n")[2]
-            return [f"  ✗ {one_line(last_line, 300)}"]
+            # All of a reply's calls are printed first, so a failure among several has to say whose it is.
+            whose = [describe_call(call, 40) for call in calls if call.id == event.call_id and len(calls) > 1]
+            return [f"  ✗ {': '.join([*whose, one_line(last_line, 300)])}"]
         case Retrying(reason, delay):
             return [f"trying again in {delay:.1f} s: {reason}"]
         case Rewritten(why="compaction"):

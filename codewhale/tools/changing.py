@@ -1,6 +1,7 @@
 """What `write`, `edit` and `apply_patch` share: ask, look again, record, and change the files as one set."""
 
 import os
+import re
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -174,10 +175,20 @@ def _intent(drafts: list[Draft], diffs: list[str]) -> Json:
         if not new:
             lines.append(f"Deleted {draft.name}.")
             continue
-        lines.append(f"{'Changed' if old else 'Created'} {draft.name} ({diff_counts(diff)}).")
+        if old:
+            lines.append(f"Changed {draft.name} ({diff_counts(diff)}){_places(diff)}.")
+        else:
+            lines.append(f"Created {draft.name} ({diff_counts(diff)}).")
         if error := newly_broken(draft.path, old.content if old else None, new.content):
             lines.append(f"[It was saved, but now has a syntax error: {error}]")
     return {"files": files, "done": "\n".join(lines)}
+
+
+def _places(diff: str) -> str:
+    """Where each hunk's first change now is, so that the model can cite it without reading the file again."""
+    hunks = re.findall(r"^@@ -\S+ \+(\d+).*\n((?: .*\n)*)", diff, re.MULTILINE)
+    numbers = [str(max(1, int(first)) + unchanged.count("\n")) for first, unchanged in hunks]
+    return f" at line {names_in_short(numbers, 8)}" if numbers else ""
 
 
 def _files_of(intent: Json) -> list[Json]:

@@ -173,7 +173,7 @@ def _with_context(
     """`found` has the column of the match in each line that has one. Lines around it go without the file's name."""
     given = 0
     for at, column in found.items():
-        shown = []
+        shown = ["--"] if context and at - context > given else []
         for near in range(max(given, at - context), min(len(lines), at + context + 1)):
             if near > at and near in found:
                 break

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from codewhale.config.paths import config_file, data_folder
-from codewhale.safety.sandbox import probe
+from codewhale.safety.sandbox import bubblewrap, probe
 from tests.support.calls import edit, read, sh, spawn, write
 from tests.support.home import eventually
 from tests.support.sandboxes import attended, both, under
@@ -323,3 +323,21 @@ async def test_a_socket_is_closed_although_it_was_bound_by_another_name(
         server.listen()
         (result,) = await home.results(connect(str(tmp_path / "final")), mode="edit")
     assert "exit code 1" in result
+
+
+@under("bubblewrap")
+async def test_a_socket_that_goes_while_the_sandbox_is_built_costs_no_command(
+    home, kind, tmp_path, monkeypatch
+):
+    command_line, path = bubblewrap.command_line, tmp_path / "brief"
+
+    def lose_the_socket(program, confinement, *more, **named):
+        if str(path) in confinement.layout.entries:
+            path.unlink()
+        return command_line(program, confinement, *more, **named)
+
+    monkeypatch.setattr(bubblewrap, "command_line", lose_the_socket)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(path))
+        assert await home.results(sh("echo once >> ran; cat ran"), mode="edit") == ["once"]
+    assert not path.exists()

@@ -35,7 +35,10 @@ async def test_a_patch_is_one_approval_and_one_undo_and_keeps_every_other_byte(h
     async with home.session("ask", interactive=True) as session:
         await session.manager.followup("root", "go")
         (request,) = await eventually(lambda: session.approvals.pending)
-        assert request.title == "edit new/a.txt, gone.txt, old.sh, moved.sh" and "-bye" in request.detail
+        assert (
+            request.title == "delete gone.txt, old.sh and edit new/a.txt, moved.sh"
+            and "-bye" in request.detail
+        )
         await session.allow(request.id)
         await ask(session, "")
         assert files(home) == {

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from codewhale.core.terminal_text import as_shown
-from tests.support.calls import read, sh
+from tests.support.calls import read, sh, spawn
 
 
 @pytest.mark.parametrize(
@@ -85,3 +85,21 @@ async def test_lines_around_matches_are_given_once_and_a_folder_is_read_in_pages
         "a\n[The folder has 2 names: read from offset 2.]",
         "b",
     ]
+
+
+async def test_an_edit_says_where_it_landed_and_matches_far_apart_are_set_apart(home):
+    home.put("a", "".join(f"line {number}.\n" for number in range(1, 31)))
+    edits = [{"old": "line 2.", "new": "x\ny"}, {"old": "line 20.", "new": "x"}]
+    assert await home.results(
+        ("edit", {"path": "a", "edits": edits}), ("grep", {"pattern": "x", "context": 1})
+    ) == ["Changed a (+3 −2) at line 2, 21.", "1-line 1.\na:2:x\n3-y\n--\n20-line 19.\na:21:x\n22-line 21."]
+
+
+def test_the_model_hears_of_the_projects_python_and_that_nobody_can_approve(home, model):
+    home.put(".venv/bin/python", "")
+    model.plan("root", [read("gone"), spawn("kid", role="scout")])
+    progress = home.cli("exec", "--mode", "edit", "go").stderr
+    assert "Run Python as .venv/bin/python" in model.last().system
+    assert "whatever would ask is denied" in model.last().system
+    assert "can only read" in model.last("kid").system and "can only read" not in model.last().system
+    assert "✗ read gone: " in progress

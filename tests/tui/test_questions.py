@@ -18,7 +18,7 @@ async def test_a_number_chooses_and_any_other_line_is_the_answer(home, model):
         await user.sees("2. postgres", "Answer root…", but_not=["allow once"])
         await user.answer("ctrl+y")
         await user.submit("2")
-        await user.sees("1. a: b")
+        await user.sees("1. a: b", "→ postgres")
         await user.submit("7")
         await user.sees("2. postgres")
         await user.answer("ctrl+n")
