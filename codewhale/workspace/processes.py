@@ -187,6 +187,7 @@ class Command:
         self.on_gone: Callable[[], None] = lambda: None  # It is called once the whole group has ended.
         self._reaper, self._loop = reaper, asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
+        self._watcher: asyncio.Task[None] | None = None
         self._gone = False
 
     async def start(
@@ -251,8 +252,14 @@ class Command:
 
     def watch(self) -> None:
         """Notice when a group that nobody waits for ends, before its id can be reused."""
-        if self.alive:
-            self._loop.call_later(2, self.watch)
+
+        async def keep_looking() -> None:
+            await self._process.wait()
+            while self.alive:
+                await anyio.sleep(2)
+
+        # It is a task, and no timer, so that `on_gone` may start others.
+        self._watcher = self._watcher or self._loop.create_task(keep_looking())
 
     async def stop(self) -> None:
         with anyio.CancelScope(shield=True):

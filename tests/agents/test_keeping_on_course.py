@@ -60,7 +60,7 @@ def test_the_user_is_told_when_calls_keep_coming_as_text(home, model):
 
 async def test_a_jobs_end_wakes_the_idle_root_once(home, model):
     model.plan("root", [sh(gated()[1]["command"] + "; seq 100; exit 3", background=True)])
-    async with home.session() as session:
+    async with home.session(interactive=True) as session:
         await ask(session)
         home.put("go", "")
         await eventually(lambda: len(model.asked) == 3)

@@ -9,7 +9,7 @@ from codewhale.core.errors import UsageError
 from codewhale.session.pruning import prune
 from codewhale.session.saved import summaries
 from codewhale.store.sessions import find_session
-from tests.support.calls import control, edit, sh, spawn, write
+from tests.support.calls import control, edit, read, sh, spawn, write
 from tests.support.home import ask, enter
 from tests.support.project import turn, worked
 
@@ -135,7 +135,7 @@ async def test_pruning_spares_untracked_work_until_it_is_merged(home, model):
 
 async def test_pruning_keeps_on_the_branch_what_was_merged_and_then_overwritten(home, model):
     async with home.session() as session:
-        await worked(session, model, write("f", "theirs"))
+        await worked(session, model, read("f"), write("f", "theirs"))
         await merge(session)
     home.put("f", "ours")
     assert await pruned(home)

@@ -28,8 +28,8 @@ async def test_a_key_in_a_file_reaches_neither_the_model_nor_anything_that_is_sa
 
 async def test_the_placeholder_is_never_written_over_the_key(home):
     home.put("conf", f"key={KEY}\n")
-    (result,) = await home.results(write("conf", f"key={REDACTED}\nlevel=2\n"))
-    assert "Use edit" in result and home.text("conf") == f"key={KEY}\n"
+    _, result = await home.results(read("conf"), write("conf", f"key={REDACTED}\nlevel=2\n"))
+    assert "Edit it" in result and home.text("conf") == f"key={KEY}\n"
 
 
 @pytest.mark.parametrize("cut", [1, 12, len(KEY) - 1])
@@ -48,4 +48,4 @@ async def test_saved_keys_are_private_and_closed_to_the_file_tools(home):
     *denied, found = await home.results(
         read(keys_file()), write("dotfiles/secrets"), ("grep", {"pattern": "KEY"})
     )
-    assert all("provider keys" in each for each in denied) and found == "No matches."
+    assert all("provider keys" in each for each in denied) and found.startswith("No matches.")

@@ -46,7 +46,7 @@ async def test_new_contents_are_synced_whole_before_they_replace_the_old(home, m
         fsync(descriptor)
 
     monkeypatch.setattr(os, "fsync", watched_fsync)
-    await home.results(call)
+    await home.results(read("f"), call)
     assert (path.stat().st_ino, len("the new text"), "old") in synced
 
 

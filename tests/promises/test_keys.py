@@ -127,5 +127,7 @@ async def test_a_key_in_a_worktree_is_merged_but_neither_shown_nor_stored(home, 
         await user.sees(f"key={REDACTED}")
         await user.press("escape")
         await user.submit("/merge kid")
+        await user.sees("Enter merge", f"key={REDACTED}")
+        await user.press("enter")
         await user.sees("Merged 1 file")
     assert home.text("conf") == f"key={KEY}\n" and KEY not in saved(home)

@@ -67,7 +67,9 @@ async def test_a_binary_file_is_not_edited(home):
 
 async def test_grep_searches_the_first_20_mb_of_a_file(home):
     home.put("f", b"".join([b"." * 19_900_000, b"\nneedle early\n", b"." * 200_000, b"\nneedle late\n"]))
-    assert await home.results(("grep", {"pattern": "needle"})) == ["f:2:needle early"]
+    assert await home.results(("grep", {"pattern": "needle"})) == [
+        "f:2:needle early\n[only the start was searched of f; shell can search all]"
+    ]
 
 
 async def test_searches_do_not_enter_a_linked_folder(home):

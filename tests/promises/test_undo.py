@@ -2,14 +2,14 @@
 
 import os
 
-from tests.support.calls import write
+from tests.support.calls import read, write
 from tests.support.home import eventually
 from tests.support.screen import on_screen
 
 
 async def test_undo_shows_the_lines_first_and_changes_nothing_if_it_is_declined(home):
     home.put("f", "the old line\n")
-    await home.results(write("f", "the new line\n"))
+    await home.results(read("f"), write("f", "the new line\n"))
     async with on_screen(home, resume=True) as user:
         await user.submit("/undo")
         await user.sees("Enter undo", "+the old line", "-the new line")

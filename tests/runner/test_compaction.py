@@ -123,7 +123,7 @@ async def test_an_outage_during_compaction_parks_the_agent_with_its_history_whol
 
 
 async def test_an_outage_during_compact_by_hand_is_told_and_changes_nothing(home, model):
-    long_job(model, "root", failure(401, "bad key"), steps=8)
+    long_job(model, "root", failure(401, "bad key"), steps=8, window=2 * WINDOW)
     async with home.session() as session:
         await ask(session)
         last_turn = model.last()

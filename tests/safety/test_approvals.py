@@ -78,7 +78,10 @@ async def test_an_ask_rule_asks_in_every_mode_and_over_any_allow_rule(home, mode
         *calls, ("grep", {"pattern": "words"}), sh("echo hi"), mode=mode
     )
     assert all("permissions.ask" in result for result in results), results
-    assert (searched, other) == ("No matches.", "hi")
+    assert (searched, other) == (
+        "No matches.\n[the user's rules or credentials kept 1 file out of the search]",
+        "hi",
+    )
 
 
 async def test_a_projects_ask_rule_needs_no_trust_and_offers_nothing_lasting(home):

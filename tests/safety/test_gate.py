@@ -86,7 +86,8 @@ async def test_an_allow_rule_has_to_cover_every_part(home):
 async def test_edit_mode_asks_before_git_and_settings_even_when_they_are_in_the_workspace(home):
     home.repo = home.folder / "home"
     names = [".git/config", "sub/.GIT/x", "codewhale.toml", ".mcp.json", config_file(), data_folder() / "x"]
-    assert all(map(asks, await home.results(*map(write, names), mode="edit")))
+    _, *results = await home.results(read(config_file()), *map(write, names), mode="edit")
+    assert all(map(asks, results))
 
 
 @pytest.mark.parametrize(

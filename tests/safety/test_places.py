@@ -121,7 +121,7 @@ async def test_a_workspace_that_holds_credentials_does_not_open_them_to_the_file
     home.put(".ssh/id", "private words")
     calls = read(".ssh/id"), write(".ssh/authorized_keys"), ("grep", {"pattern": "private words"})
     reading, writing, searching = await home.results(*calls, mode="edit")
-    assert "needs approval" in reading and "needs approval" in writing and searching == "No matches."
+    assert "needs approval" in reading and "needs approval" in writing and searching.startswith("No matches.")
 
 
 @pytest.fixture
@@ -224,13 +224,14 @@ async def test_settings_that_are_links_are_guarded_at_both_ends(home, kind):
     config_file().symlink_to(ours)
     (home.repo / "codewhale.toml").symlink_to("conf/real.toml")
     calls = [
+        read(ours),
         write("codewhale.toml"),
         write(projects),
         write(ours),
         sh(f"echo x >> '{ours}'"),
         sh("echo x > codewhale.toml"),
     ]
-    *refused, replaced = await home.results(
+    _, *refused, replaced = await home.results(
         *calls, sh("mv conf z"), sh("rm codewhale.toml; echo x > codewhale.toml"), mode="edit"
     )
     assert all("needs approval" in text for text in refused[:3]) and all(

@@ -14,7 +14,7 @@ async def test_read_numbers_and_pages(home):
     )
     assert first == "1\tline 1\n2\tline 2\n[The file goes on: read from offset 3.]"
     assert (last, past) == ("5\tline 5", "(The file has only 5 lines.)")
-    assert wide.endswith("x… [48,000 more characters]\n2\tnext")
+    assert wide.endswith("x… [48,000 more characters: read with offset 1, column 2001]\n2\tnext")
 
 
 async def test_read_says_what_it_cannot_show(home):
@@ -57,7 +57,7 @@ async def test_changes_keep_the_mode_and_links(home, link):
     real.chmod(0o751)
     os.utime(real, (1, 1))
     link(real, home.repo / "link")
-    await home.results(write("link", "two\nlong\n"), edit("link", "long\n", ""))
+    await home.results(read("link"), write("link", "two\nlong\n"), edit("link", "long\n", ""))
     assert (home.text("real"), real.stat().st_mode & 0o777) == ("two\n", 0o751)
     assert real.samefile(home.repo / "link") and real.stat().st_mtime > 1
     assert sorted(os.listdir(home.repo)) == ["link", "real"]

@@ -53,7 +53,8 @@ async def test_grep_finds_the_same_lines(home, either_way):
         "needle": f"wide:1:…{'x' * 294}needle",
         "&\\sfoo": "No matches.",
     }
-    assert await home.results(*map(grep, expected)) == list(expected.values())
+    results = await home.results(*map(grep, expected))
+    assert [result.partition("\n[")[0] for result in results] == list(expected.values())
 
 
 async def test_searches_honour_gitignore_and_deny_rules(home, either_way):

@@ -35,6 +35,7 @@ async def test_a_progress_bar_costs_one_line_and_hides_no_other(home):
 @pytest.mark.parametrize("letter", ["x", "語", "🐋"])
 async def test_following_the_hints_gives_all_of_a_long_line(home, model, letter):
     line, pieces = "".join(f"{number}{letter * 9}" for number in range(6000)), []
+    home.settings(window=1_000_000)
     home.put("long.txt", f"first\n{line}\nlast\n")
 
     def go_on(asked):
@@ -89,7 +90,7 @@ async def test_lines_around_matches_are_given_once_and_a_folder_is_read_in_pages
 
 async def test_an_edit_says_where_it_landed_and_matches_far_apart_are_set_apart(home):
     home.put("a", "".join(f"line {number}.\n" for number in range(1, 31)))
-    edits = [{"old": "line 2.", "new": "x\ny"}, {"old": "line 20.", "new": "x"}]
+    edits = [{"old_string": "line 2.", "new_string": "x\ny"}, {"old_string": "line 20.", "new_string": "x"}]
     assert await home.results(
         ("edit", {"path": "a", "edits": edits}), ("grep", {"pattern": "x", "context": 1})
     ) == ["Changed a (+3 −2) at line 2, 21.", "1-line 1.\na:2:x\n3-y\n--\n20-line 19.\na:21:x\n22-line 21."]
@@ -97,7 +98,7 @@ async def test_an_edit_says_where_it_landed_and_matches_far_apart_are_set_apart(
 
 def test_the_model_hears_of_the_projects_python_and_that_nobody_can_approve(home, model):
     home.put(".venv/bin/python", "")
-    model.plan("root", [read("gone"), spawn("kid", role="scout")])
+    model.plan("root", [read("gone"), spawn("kid", type="scout")])
     progress = home.cli("exec", "--mode", "edit", "go").stderr
     assert "Run Python as .venv/bin/python" in model.last().system
     assert "whatever would ask is denied" in model.last().system

@@ -97,7 +97,7 @@ async def test_the_whole_queue_is_seen_and_answered_in_any_order(home, model):
         await user.sees("3 requests wait", *(f"{name} asks to write" for name in names))
         await user.press("right", "end")
         await user.sees(f"{names[1]} line 89")
-        for key, left in (("ctrl+n", "2 requests wait"), ("ctrl+y", "1 request waits"), ("enter", "Agents")):
+        for key, left in (("ctrl+n", "2 requests wait"), ("ctrl+y", "1 request waits"), ("ctrl+y", "Agents")):
             await eventually(lambda: user.app.screen.is_answerable)
             await user.press(key)
             await user.sees(left)

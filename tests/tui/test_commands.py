@@ -10,7 +10,7 @@ from codewhale.store.sessions import find_session
 from codewhale.tui.keys import KEYS
 from codewhale.tui.setup import SetupApp
 from codewhale.tui.themes import load_themes
-from tests.support.calls import spawn, write
+from tests.support.calls import read, spawn, write
 from tests.support.home import eventually
 from tests.support.screen import NARROW, User, on_screen
 from tests.support.server import Raw, failure
@@ -58,7 +58,7 @@ async def test_the_mode_model_and_effort_change_mid_session(home, model):
 
 async def test_undo_previews_then_redo_restores(home, model):
     home.put("a.txt", "old\n")
-    model.plan("root", [write("a.txt", "new\n")])
+    model.plan("root", [read("a.txt"), write("a.txt", "new\n")])
     async with on_screen(home) as user:
         await user.submit("go")
         await user.sees("root is done.")
