@@ -35,7 +35,7 @@ def test_the_main_job(home, model):
     home.put("sums.py", "a - b")
     model.plan("root", [spawn("fixer")])
     model.plan(
-        "fixer", [edit("sums.py", "-", "+")], lambda asked: "fixed" if "again" in asked.told else failure(400)
+        "fixer", [edit("sums.py", "-", "+")], lambda asked: "fixed" if "again" in asked.told else failure(403)
     )
     home.cli("exec", "fix it", "--mode", "edit", code=3)
     assert (home.cli("followup", "fixer", "again").stdout, home.text("sums.py")) == ("fixed\n", "a + b")

@@ -1,14 +1,15 @@
 """Budgets, checked before each request. Running out parks an agent; it does not fail."""
 
-import time
 from dataclasses import dataclass
+
+import anyio
 
 from codewhale.agents.announcer import Announcer
 from codewhale.config.settings import Settings
 from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import Suspended
-from codewhale.runner.context import InnerHook, RunContext
+from codewhale.runner.context import InnerHook, RunContext, TimeLimit
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Budgets(InnerHook):
         self, record: AgentRecord, settings: Settings, spending: Spending, announcer: Announcer
     ) -> None:
         self._record, self._settings, self._spending, self._announcer = record, settings, spending, announcer
-        self._began = time.monotonic()
+        self._began = anyio.current_time()
 
     async def between_steps(self, context: RunContext) -> None:
         if context.run.answered:
@@ -33,11 +34,19 @@ class Budgets(InnerHook):
         ]
         if not record.is_root:
             spent.append(("agents.max_steps", settings.agents.max_steps, record.steps - record.first_step))
-            spent.append(("agents.max_seconds", settings.agents.max_seconds, time.monotonic() - self._began))
+            spent.append(
+                ("agents.max_seconds", settings.agents.max_seconds, anyio.current_time() - self._began)
+            )
+            if seconds := settings.agents.max_seconds:
+                context.time_limit = TimeLimit(self._began + seconds, _spent("agents.max_seconds", seconds))
         for name, limit, used in spent:
             if limit is not None and used >= limit:
-                raise Suspended(f"the budget is spent ({name} = {limit:.10g})", context.run)
+                raise Suspended(_spent(name, limit), context.run)
         if settings.budget.max_cost and usage.unpriced_requests:
             self._announcer.tell_once(
                 "Some requests have no known price, so budget.max_cost does not count them."
             )
+
+
+def _spent(name: str, limit: float) -> str:
+    return f"the budget is spent ({name} = {limit:.10g})"

@@ -111,6 +111,7 @@ class Worker(InnerHook):
 
     async def between_steps(self, context: RunContext) -> None:
         self._team.windows[self._spec_in_use.model] = context.limits.window
+        self._team.announcer.tell_once(context.limits.warning)
         if self._spec_in_use is not self.record.spec:
             raise _SpecChanged
         if self.wants_compaction:
@@ -217,7 +218,6 @@ class Worker(InnerHook):
         setup = team.journal.setup(record.spec.setup) or await self._save_setup(list(tools.values()))
         spec = self._spec_in_use = record.spec
         model = team.providers.model(spec.model)
-        team.announcer.tell_once(team.providers.preset(spec.model.partition("/")[0]).warning)
         head = Request(
             setup.system, (), setup.tools, effort=spec.effort, cache_key=f"{team.folder.id}-{record.lineage}"
         )

@@ -8,8 +8,6 @@ from codewhale.cli.descriptors import raise_descriptor_limit, replace_closed_str
 
 
 def main() -> None:
-    # httpx would import its own command line, with rich and pygments, on every start.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     gc.set_threshold(100_000)  # By default, folding a long history would collect hundreds of times.
     sys.setswitchinterval(0.0005)  # Under load, the journal's thread would wait 5 ms after each statement.
     # Ctrl+C exits without a traceback until a session installs its own handler.

@@ -12,11 +12,14 @@ REDACTED = "[redacted key]"
 
 
 class Keys:
-    def __init__(self, names: Iterable[str]) -> None:
-        """`names` are the variables that may hold a key. The environment wins over the saved keys."""
+    def __init__(self, names: Iterable[str], others: Iterable[str] = ()) -> None:
+        """`names` are the variables that may hold a key, and `others` are secrets from elsewhere.
+
+        The environment wins over the saved keys.
+        """
         self._saved = {name: str(value) for name, value in read_toml(keys_file()).items()}
         self._names = {*names, *self._saved}
-        values = {*self._saved.values(), *map(self.get, self._names)}
+        values = {*self._saved.values(), *map(self.get, self._names), *others}
         self.secrets = sorted((key for key in values if len(key) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def get(self, name: str) -> str:

@@ -69,6 +69,7 @@ Host = Annotated[str, AfterValidator(_valid_host)]
 Url = Annotated[str, AfterValidator(valid_url)]
 Positive = Annotated[int, Field(gt=0)]
 Amount = Annotated[float, Field(gt=0)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Wire = Literal["chat", "responses", "anthropic"]
 HookEvent = Literal["before_tool", "after_tool", "prompt", "agent_end", "attention"]
 
@@ -94,6 +95,15 @@ class Section(BaseModel):
         return data
 
 
+class Price(Section):
+    """US dollars for a million tokens. Those of the cache cost what input does, unless they are given."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
 class ProviderSettings(Section):
     """What is left unset comes from the preset of the same name, if there is one."""
 
@@ -103,6 +113,8 @@ class ProviderSettings(Section):
     context_window: Positive | None = None
     max_output_tokens: Positive | None = None
     images: bool | None = None
+    headers: dict[str, str] = {}
+    prices: dict[str, Price] = {}  # by model
 
 
 class AgentLimits(Section):
@@ -121,7 +133,7 @@ class Budget(Section):
 class Retry(Section):
     attempts: Positive = 6
     first_delay: Annotated[float, Field(ge=0)] = 1.0
-    idle_timeout: Amount = 120
+    idle_timeout: Amount = 600
 
 
 class Permissions(Section):

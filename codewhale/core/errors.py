@@ -24,8 +24,8 @@ class ToolError(CodewhaleError):
 
 
 ErrorKind = Literal[
-    "rate_limit", "transient", "overflow", "reasoning", "images", "effort", "auth", "quota", "rejected"
-]
+    "rate_limit", "transient", "overflow", "reasoning", "images", "effort", "roles", "auth", "quota", "rejected"
+]  # fmt: skip
 
 
 class ProviderError(CodewhaleError):
@@ -41,11 +41,13 @@ class ProviderError(CodewhaleError):
         retry_after: float | None = None,
         *,
         bad_request: bool = False,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
         self.bad_request = bad_request
+        self.status = status
 
     @property
     def retryable(self) -> bool:

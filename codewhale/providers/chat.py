@@ -7,10 +7,11 @@ from typing import Any
 
 from codewhale.core.events import TextDelta
 from codewhale.core.messages import AssistantMessage, Image, Json, Part, Reasoning, Text, ToolCall, Usage
+from codewhale.providers.families import is_claude
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 from codewhale.providers.wire import (
-    CACHE_MARKER,
+    NOTED,
     Exchange,
     Reader,
     StreamFailure,
@@ -63,6 +64,10 @@ class ChatReader(Reader):
                 self.closed = True
                 if finish in ("length", "model_length", "content_filter"):
                     self.stop = "refusal" if finish == "content_filter" else "length"
+
+    def has_content(self, event: Json) -> bool:
+        deltas = (choice.get("delta") or {} for choice in event.get("choices") or [])
+        return any(value for delta in deltas for key, value in delta.items() if key != "role")
 
     def done_marker(self) -> None:
         self.closed = True
@@ -169,18 +174,19 @@ class ChatWire(Wire):
 
     def head(self, request: Request, limits: Limits) -> Json:
         body: Json = {"model": self.origin.model, "stream": True}
-        if self.preset.asks_for_usage:
+        effort = self.effort(request)
+        if self.preset.asks_for_usage and "usage" not in self.without:
             body["stream_options"] = {"include_usage": True}
-        if self.preset.takes_cache_key and request.cache_key:
+        if self.preset.takes_cache_key and self.cache_key(request):
             body["prompt_cache_key"] = request.cache_key
-        if limits.max_output:
+        if limits.max_output and "cap" not in self.without:
             body[self.preset.output_cap] = limits.max_output
-        if request.effort and self.preset.nests_effort:
-            body["reasoning"] = {"effort": request.effort}
-        elif request.effort == "none" and self.preset.always_reasoning_content:
+        if effort and self.preset.nests_effort:
+            body["reasoning"] = {"effort": effort}
+        elif effort == "none" and self.preset.always_reasoning_content:
             body["thinking"] = {"type": "disabled"}
-        elif request.effort:
-            body["reasoning_effort"] = request.effort
+        elif effort:
+            body["reasoning_effort"] = effort
         if request.tools:
             body["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
             if (choice := self.tool_choice(request)) != "auto":
@@ -189,9 +195,11 @@ class ChatWire(Wire):
         return body
 
     def opening(self, request: Request) -> list[Json]:
-        return (
-            self._with_cache_marker([{"role": "system", "content": request.system}]) if request.system else []
-        )
+        if not request.system:
+            return []
+        if "system" in self.without:
+            return [{"role": "user", "content": request.system}, {"role": "assistant", "content": NOTED}]
+        return self._with_cache_marker([{"role": "system", "content": request.system}])
 
     def encode(self, exchange: Exchange) -> list[Json]:
         items = [self._encode_reply(exchange.reply, exchange.call_ids)] if exchange.reply else []
@@ -205,17 +213,20 @@ class ChatWire(Wire):
         contents += exchange.texts
         if exchange.attached:
             contents[-1] = _with_images(contents[-1], exchange.attached)
-        if contents and exchange.results and self.preset.needs_reply_after_results:
-            items.append({"role": "assistant", "content": "Noted."})
+        takes_turns = "roles" in self.without
+        if takes_turns and len(contents) == 2:
+            contents = [contents[0] + _with_images(exchange.texts[0], exchange.attached)]
+        if contents and exchange.results and (takes_turns or self.preset.needs_reply_after_results):
+            items.append({"role": "assistant", "content": NOTED})
         items += [{"role": "user", "content": content} for content in contents]
         return self._with_cache_marker(items) if exchange.recent else items
 
     def _with_cache_marker(self, items: list[Json]) -> list[Json]:
-        if self.preset.marks_claude_cache and "claude" in self.origin.model:
+        if self.preset.marks_claude_cache and is_claude(self.origin.model) and self.cache_marker():
             last = items[-1]
             if isinstance(last["content"], str):
                 last["content"] = [{"type": "text", "text": last["content"]}]
-            last["content"][-1] |= CACHE_MARKER
+            last["content"][-1] |= self.cache_marker()
         return items
 
     def _encode_reply(self, reply: AssistantMessage, call_ids: dict[str, str]) -> Json:
@@ -231,9 +242,11 @@ class ChatWire(Wire):
             if part.type == "reasoning" and part.state and same_server:
                 if part.state["details"] and same_model:
                     item["reasoning_details"] = part.state["details"]
-                if part.state.get("field") == "reasoning_content":
-                    item["reasoning_content"] = part.text
-                elif part.state.get("field") == "content" and same_model:
+                came_in = None if "thoughts" in self.without else part.state.get("field")
+                # Where there are details, `reasoning` only repeats their text.
+                if came_in == "reasoning_content" or (came_in == "reasoning" and not part.state["details"]):
+                    item[came_in] = part.text
+                elif came_in == "content" and same_model:
                     thinking = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}
                     item["content"] = [thinking]
                     if text:

@@ -34,10 +34,13 @@ _IMAGES = re.compile(r"image[ _.](input|url|source|exceeds|dimensions)|(support|
 _EFFORT = re.compile(
     r"reasoning[ _.]?effort|reasoning\.summary|output_config|adaptive thinking|support thinking"
 )
+_ROLES = re.compile(r"roles? must alternate|system role (is )?not supported")
+_NEVER_FITS = re.compile(r"request too large")  # for a limit by the minute, so no wait would help
 _SERVER_SETUP = re.compile(r"--jinja|--enable-auto-tool-choice")
 _REJECTED = re.compile(r"invalid_request_error|invalid_prompt|not_found_error|permission_error")
 _WINDOW = re.compile(
     r"(?:> |context length is |prompt length is |context size \(|model with |tokens allowed \()(\d{3,})"
+    r"|\(TPM\): Limit (\d{3,}), Requested"
 )
 _MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
 _NOT_THE_REQUEST = ("transient", "rate_limit", "auth", "quota")
@@ -52,6 +55,9 @@ def classify(provider: str, status: int | None, body: str, headers: Mapping[str,
         status = next((code for code in codes if isinstance(code, int)), None)
     # A proxy's web page can hold any words, so only its status counts.
     kind = _kind(status, "" if body.lstrip().startswith("<") else body.lower())
+    retry_after = _retry_after(headers, body)
+    if status == 402 and retry_after is not None:  # OpenRouter holds credit back for requests that still run.
+        kind = "rate_limit"
     if headers.get("x-should-retry") == "true" and kind == "rejected":
         kind = "transient"
     elif headers.get("x-should-retry") == "false" and kind in ("transient", "rate_limit"):
@@ -60,14 +66,14 @@ def classify(provider: str, status: int | None, body: str, headers: Mapping[str,
     message = f"{provider} {what}: {_words(error, body)}"
     if kind in _ADVICE:
         message = f"{message.removesuffix('.')}. {_ADVICE[kind]}"
-    bad_request = kind == "overflow" or (kind not in _NOT_THE_REQUEST and status in (None, 400, 422))
-    return ProviderError(message, kind, _retry_after(headers, body), bad_request=bad_request)
+    bad_request = kind == "overflow" or (kind not in _NOT_THE_REQUEST and status in (None, 400, 415, 422))
+    return ProviderError(message, kind, retry_after, bad_request=bad_request, status=status)
 
 
 def stated_window(error: ProviderError) -> int | None:
     """The context window that an overflow error names."""
     match = _WINDOW.search(str(error))
-    return int(match[1]) if match else None
+    return int(match[1] or match[2]) if match else None
 
 
 def _kind(status: int | None, text: str) -> ErrorKind:
@@ -75,13 +81,15 @@ def _kind(status: int | None, text: str) -> ErrorKind:
     # that error quotes the model, whose words could match any pattern below.
     if "tool_use_failed" in text:
         return "transient"
+    if status == 413 or _NEVER_FITS.search(text):
+        return "overflow"
     if status == 402 or _QUOTA.search(text):
         return "quota"
     if status == 429 or _RATE_LIMIT.search(text):
         return "rate_limit"
     if status == 401 or _BAD_KEY.search(text):
         return "auth"
-    if status == 413 or _OVERFLOW.search(text):
+    if _OVERFLOW.search(text):
         return "overflow"
     if _REASONING.search(text):
         return "reasoning"
@@ -89,6 +97,8 @@ def _kind(status: int | None, text: str) -> ErrorKind:
         return "images"
     if _EFFORT.search(text):
         return "effort"
+    if _ROLES.search(text):
+        return "roles"
     if _SERVER_SETUP.search(text):
         return "rejected"
     if status is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from codewhale.core.events import TextDelta
 from codewhale.core.messages import AssistantMessage, Json, Message, ToolSpec
+from codewhale.providers.lessons import Lessons
 
 DEFAULT_WINDOW = 128_000
 
@@ -22,13 +23,17 @@ class Request:
     effort: str | None = None
     cache_key: str | None = None
     parameters: Json = field(default_factory=dict)  # added to the request's body as they are
+    without: frozenset[str] = frozenset()  # the optional parts that the wire leaves out
+    on_progress: Callable[[], None] | None = None  # It is called for each piece of the reply, of any kind.
 
 
 @dataclass
 class Limits:
     window: int = DEFAULT_WINDOW
     max_output: int | None = None
-    adaptive_thinking: bool | None = None
+    thinking_types: dict[str, bool] = field(default_factory=dict)  # as far as the provider lists them
+    warning: str | None = None
+    lessons: Lessons = field(default_factory=Lessons)
 
 
 @dataclass
@@ -57,3 +62,7 @@ class Model(ABC):
 
     async def limits(self) -> Limits:
         return Limits()
+
+    async def _sends_alike(self, one: Request, other: Request) -> bool:
+        """Whether the provider could not tell these apart. They differ only in their optional parts."""
+        return True

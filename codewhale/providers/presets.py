@@ -10,7 +10,11 @@ class Preset:
     base_url: str = ""
     key_envs: tuple[str, ...] = ()
     wire: Wire = "chat"
+    query: str = ""  # of the base URL, which every request carries
     url_env: str | None = None
+    default_path: str = ""  # for an address in `url_env` that has none
+    is_chat_at_own_url: bool = False  # A user's table of this name may be older than the preset.
+    custom_headers_env: str | None = None
     header_envs: tuple[tuple[str, str], ...] = ()
     price_id: str | None = None  # its name in genai-prices
     lists_limits: bool = True
@@ -27,7 +31,7 @@ class Preset:
     reasoning_apart_from_output: bool = False
     marks_claude_cache: bool = False
     nests_effort: bool = False
-    warning: str | None = None
+    is_ollama: bool = False
 
 
 PRESETS = {
@@ -36,6 +40,7 @@ PRESETS = {
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         wire="anthropic",
         url_env="ANTHROPIC_BASE_URL",
+        custom_headers_env="ANTHROPIC_CUSTOM_HEADERS",
         price_id="anthropic",
     ),
     "openai": Preset(
@@ -44,6 +49,7 @@ PRESETS = {
         wire="responses",
         url_env="OPENAI_BASE_URL",
         header_envs=(("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
+        custom_headers_env="OPENAI_CUSTOM_HEADERS",
         price_id="openai",
         lists_limits=False,
         output_cap="max_completion_tokens",
@@ -91,14 +97,25 @@ PRESETS = {
         affinity_header="x-grok-conv-id",
         reasoning_apart_from_output=True,
     ),
-    "ollama": Preset(
-        "http://localhost:11434/v1",
+    "azure": Preset(
+        "",
+        ("AZURE_OPENAI_API_KEY",),
+        wire="responses",
+        url_env="AZURE_OPENAI_ENDPOINT",
+        default_path="/openai/v1",
+        is_chat_at_own_url=True,
+        price_id="azure",
         lists_limits=False,
-        warning=(
-            "Ollama cuts a long prompt without an error, often at 4,096 tokens. Start it with "
-            "OLLAMA_CONTEXT_LENGTH=32768 or more, and set providers.ollama.context_window to the same."
-        ),
     ),
+    "bedrock": Preset(
+        "https://bedrock-mantle.{region}.api.aws/anthropic",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        wire="anthropic",
+        url_env="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+        is_chat_at_own_url=True,
+        price_id="aws",
+    ),
+    "ollama": Preset("http://localhost:11434/v1", lists_limits=False, is_ollama=True),
     "lmstudio": Preset("http://localhost:1234/v1"),
     "llamacpp": Preset("http://localhost:8080/v1"),
     "vllm": Preset("http://localhost:8000/v1"),

@@ -11,6 +11,7 @@ from codewhale.config.settings import ProviderSettings, Settings, valid_url
 from codewhale.core.errors import UsageError
 from codewhale.core.text import nearest
 from codewhale.providers.endpoint import Endpoint
+from codewhale.providers.headers import own_headers, secrets_in
 from codewhale.providers.model import Model
 from codewhale.providers.presets import PRESETS, Preset
 
@@ -23,7 +24,11 @@ class Providers:
         self._endpoints: dict[str, Endpoint] = {}
         self.names = list(dict.fromkeys([*settings.providers, *PRESETS]))
         own = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
-        self.keys = Keys([*own, *(name for preset in PRESETS.values() for name in preset.key_envs)])
+        headers = (own_headers(self._known_preset(name), self._own(name)) for name in self.names)
+        self.keys = Keys(
+            [*own, *(name for preset in PRESETS.values() for name in preset.key_envs)],
+            [secret for each in headers for secret in secrets_in(each)],
+        )
 
     def model(self, name: str) -> Model:
         if name not in self._models:
@@ -41,11 +46,16 @@ class Providers:
                 f"{', '.join(self.names)}, or add [providers.{name}] to {config_file()}."
             )
         if name not in self._endpoints:
-            own, preset = self._settings.providers.get(name, ProviderSettings()), self.preset(name)
+            own, preset = self._own(name), self.preset(name)
+            if not preset.base_url and preset.url_env:
+                raise UsageError(f"{name} needs an address: set {preset.url_env} in the environment.")
+            if "{region}" in preset.base_url:
+                raise UsageError(f"{name} needs a region: set AWS_REGION in the environment.")
             if not preset.base_url:
                 raise UsageError(f"[providers.{name}] needs a base_url in {config_file()}.")
             key_env = self.key_env(name)
-            if preset.key_envs and not key_env and (own.api_key_env or not own.base_url):
+            may_be_keyless = own.base_url or secrets_in(own_headers(preset, own))
+            if preset.key_envs and not key_env and (own.api_key_env or not may_be_keyless):
                 raise UsageError(f"{name} needs a key: set {preset.key_envs[0]} in the environment.")
             if key_env and not (self.keys.get(key_env).isascii() and self.keys.get(key_env).isprintable()):
                 raise UsageError(f"{key_env} holds characters that no key has. Copy it again.")
@@ -62,30 +72,45 @@ class Providers:
 
     def preset(self, name: str) -> Preset:
         name = self._known_spelling(name)
-        own = self._settings.providers.get(name, ProviderSettings())
-        preset = PRESETS.get(name) or _preset_by_host(own.base_url)
-        base_url = own.base_url or os.environ.get(preset.url_env or "") or preset.base_url
-        try:
-            base_url = base_url and valid_url(base_url).rstrip("/")
-        except ValueError as error:
-            raise UsageError(f"{preset.url_env}: {error}.") from error
-        wire = own.wire or preset.wire
+        own, preset = self._own(name), self._known_preset(name)
+        base_url, _, query = (own.base_url or _address_of(preset)).partition("?")
+        base_url = base_url.rstrip("/")
+        wire = own.wire or ("chat" if own.base_url and preset.is_chat_at_own_url else preset.wire)
         if wire == "anthropic":  # The paths of this wire begin with /v1 themselves.
             base_url = base_url.removesuffix("/v1")
         return replace(
             preset,
             base_url=base_url,
+            query=query,
             wire=wire,
             key_envs=(own.api_key_env,) if own.api_key_env else preset.key_envs,
             images=preset.images if own.images is None else own.images,
         )
 
+    def _own(self, name: str) -> ProviderSettings:
+        return self._settings.providers.get(name) or ProviderSettings()
+
+    def _known_preset(self, name: str) -> Preset:
+        return PRESETS.get(name) or _preset_by_host(self._own(name).base_url)
+
     def _known_spelling(self, name: str) -> str:
         return next((known for known in self.names if known.lower() == name.strip().lower()), name)
 
 
+def _address_of(preset: Preset) -> str:
+    if not (given := os.environ.get(preset.url_env or "")):
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return preset.base_url.replace("{region}", region) if region else preset.base_url
+    try:
+        parts = urlsplit(valid_url(given))
+    except ValueError as error:
+        raise UsageError(f"{preset.url_env}: {error}.") from error
+    return parts._replace(path=parts.path.rstrip("/") or preset.default_path).geturl()
+
+
 def _preset_by_host(base_url: str | None) -> Preset:
     """A known server under a name of the user's has the same quirks and prices, but not its key."""
-    host = urlsplit(base_url or "").netloc
+    if not (host := urlsplit(base_url or "").netloc):
+        return Preset()
     known = (preset for preset in PRESETS.values() if urlsplit(preset.base_url).netloc == host)
     return replace(next(known, Preset()), key_envs=(), url_env=None)

@@ -5,6 +5,7 @@ from codewhale.core.messages import AssistantMessage, Image, Json, Part, Reasoni
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 from codewhale.providers.wire import (
+    NOTED,
     Exchange,
     Reader,
     StreamFailure,
@@ -46,6 +47,10 @@ class ResponsesReader(Reader):
                 raise StreamFailure(_only(event["response"], "error"))
             case kind if kind == "error" or event.get("error"):
                 raise StreamFailure(event)
+
+    def has_content(self, event: Json) -> bool:
+        kind = str(event.get("type"))
+        return kind.startswith("response.") and kind not in ("response.in_progress", "response.queued")
 
     def parts(self) -> list[Part]:
         parts: list[Part] = []
@@ -91,12 +96,14 @@ class ResponsesWire(Wire):
             "model": self.origin.model,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": None if "encryption" in self.without else ["reasoning.encrypted_content"],
             "instructions": request.system or None,
-            "prompt_cache_key": request.cache_key,
-            "max_output_tokens": limits.max_output,
-            "reasoning": request.effort and {"effort": request.effort, "summary": "auto"},
+            "prompt_cache_key": self.cache_key(request),
+            "max_output_tokens": None if "cap" in self.without else limits.max_output,
         }
+        if effort := self.effort(request):
+            shown = {} if "summaries" in self.without else {"summary": "auto"}
+            body["reasoning"] = {"effort": effort, **shown}
         if request.tools:
             body["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
             if (choice := self.tool_choice(request)) != "auto":
@@ -112,6 +119,8 @@ class ResponsesWire(Wire):
                 output = _with_images(self.content(result), [image])
             call_id = exchange.call_ids[result.call_id]
             items.append({"type": "function_call_output", "call_id": call_id, "output": output})
+        if exchange.results and exchange.texts and "roles" in self.without:
+            items.append(_message(NOTED))
         items += [{"role": "user", "content": text} for text in exchange.texts]
         if exchange.attached:
             items[-1]["content"] = _with_images(exchange.texts[-1], exchange.attached)

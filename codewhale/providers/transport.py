@@ -3,13 +3,14 @@
 import json
 import os
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import cache
+from typing import Any, cast
 
 import anyio
-import httpx
-from httpx_sse import EventSource, ServerSentEvent
+import httpx2
+from httpx2 import EventSource, ServerSentEvent
 
 from codewhale.core.errors import ProviderError
 from codewhale.core.messages import AssistantMessage, Json, Origin
@@ -18,6 +19,7 @@ from codewhale.providers.chat import ChatWire
 from codewhale.providers.destination import Destination
 from codewhale.providers.errors import classify
 from codewhale.providers.model import Limits, OnDelta, Request
+from codewhale.providers.presets import Preset
 from codewhale.providers.responses import ResponsesWire
 from codewhale.providers.wire import Reader, StreamFailure, Wire
 
@@ -26,9 +28,11 @@ MAX_EVENT_BYTES = 16 << 20
 MAX_ERROR_BYTES = 64 << 10
 LISTING_SECONDS = 10
 LINGER_SECONDS = 5
+KEEP_ALIVE_FACTOR = 3  # A server that shows signs of life is given this many times the idle timeout.
 
 _WIRES: dict[str, type[Wire]] = {"chat": ChatWire, "responses": ResponsesWire, "anthropic": AnthropicWire}
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_WAIT_LONGER = "To wait longer, raise retry.idle_timeout."
 _BUNDLE_ENVS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
@@ -39,34 +43,50 @@ def tls_context(secure: bool) -> ssl.SSLContext:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if bundle := next(filter(None, map(os.environ.get, _BUNDLE_ENVS)), None):
         return ssl.create_default_context(cafile=bundle, capath=os.environ.get("SSL_CERT_DIR") or None)
-    return httpx.create_ssl_context()
+    return httpx2.create_ssl_context()  # It has the system's authorities.
 
 
-def open_client(destination: Destination) -> httpx.AsyncClient:
+def wire_for(origin: Origin, preset: Preset) -> Wire:
+    return _WIRES[origin.wire](origin, preset)
+
+
+def open_client(destination: Destination) -> httpx2.AsyncClient:
     try:
-        return httpx.AsyncClient(
+        return httpx2.AsyncClient(
             headers=destination.headers,
-            timeout=httpx.Timeout(destination.idle_timeout, connect=min(20, destination.idle_timeout)),
+            timeout=httpx2.Timeout(destination.idle_timeout, connect=min(20, destination.idle_timeout)),
             verify=tls_context(destination.preset.base_url.lower().startswith("https")),
-            limits=httpx.Limits(keepalive_expiry=60),
+            limits=httpx2.Limits(keepalive_expiry=60),
         )
-    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+    except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
         raise ProviderError(f"Check the proxy and certificate variables: {error}") from error
 
 
 async def list_models(destination: Destination) -> dict[str, Json]:
-    path = "/v1/models?limit=1000" if destination.preset.wire == "anthropic" else "/models"
+    url = destination.url("/models")
+    if destination.preset.wire == "anthropic":
+        url = destination.url("/v1/models", "limit=1000")
     with _as_provider_error(destination), anyio.fail_after(LISTING_SECONDS):
+        listing = await exchange_json(destination, url)
+        return {
+            entry["id"].removeprefix("models/"): entry
+            for entry in listing["data"] or []
+            if entry.get("lifecycle") != "retired"
+        }
+
+
+async def exchange_json(destination: Destination, url: str, body: Json | None = None) -> Any:
+    """A GET, or with a body a POST, whose answer is no stream."""
+    with _as_provider_error(destination), anyio.fail_after(destination.idle_timeout):
         async with (
             open_client(destination) as client,
-            client.stream("GET", destination.preset.base_url + path) as response,
+            client.stream("POST" if body else "GET", url, json=body) as response,
         ):
             await _raise_for_status(destination, response)
-            listing = json.loads(await first_bytes(response, MAX_EVENT_BYTES))
-            return {entry["id"].removeprefix("models/"): entry for entry in listing["data"] or []}
+            return json.loads(await first_bytes(response, MAX_EVENT_BYTES))
 
 
-async def _raise_for_status(destination: Destination, response: httpx.Response) -> None:
+async def _raise_for_status(destination: Destination, response: httpx2.Response) -> None:
     if response.status_code != 200:
         body = (await first_bytes(response, MAX_ERROR_BYTES)).decode(errors="replace")
         raise classify(
@@ -77,20 +97,23 @@ async def _raise_for_status(destination: Destination, response: httpx.Response) 
 @contextmanager
 def _as_provider_error(destination: Destination) -> Iterator[None]:
     """Turn whatever can go wrong on the way into a `ProviderError`."""
-    where = f"{destination.name} at {httpx.URL(destination.preset.base_url).copy_with(userinfo=b'')}"
+    where = f"{destination.name} at {httpx2.URL(destination.preset.base_url).copy_with(userinfo=b'')}"
     try:
         yield
     except StreamFailure as failure:
         body = failure.args[0] if isinstance(failure.args[0], str) else json.dumps(failure.args[0])
         raise classify(destination.name, None, destination.keys.redact(body), {}) from None
-    except (httpx.TimeoutException, TimeoutError) as error:
-        raise ProviderError(f"{where} went silent.", "transient") from error
-    except httpx.ConnectError as error:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+    except (httpx2.ReadTimeout, httpx2.WriteTimeout) as error:
+        silence = f"{where} went silent for {destination.idle_timeout:g} s."
+        raise ProviderError(f"{silence} {_WAIT_LONGER}", "transient") from error
+    except (httpx2.TimeoutException, TimeoutError) as error:
+        raise ProviderError(f"{where} did not answer in time.", "transient") from error
+    except httpx2.ConnectError as error:
+        if "certificate" in str(error).lower():
             raise ProviderError(f"{where}: {error}. SSL_CERT_FILE names a custom authority.") from error
         advice = "Check the address, any proxy, and that the server is running."
         raise ProviderError(f"Cannot reach {where}: {error}. {advice}", "transient") from error
-    except (httpx.HTTPError, ssl.SSLError) as error:
+    except (httpx2.HTTPError, ssl.SSLError) as error:
         raise ProviderError(f"The connection to {where} broke: {error!r}", "transient") from error
     except _MALFORMED as error:
         raise ProviderError(f"{where} sent something unreadable: {error!r:.200}", "transient") from error
@@ -99,35 +122,35 @@ def _as_provider_error(destination: Destination) -> Iterator[None]:
 class Connection:
     """One agent's requests to one model. It keeps the HTTP connection and the encoded history between them."""
 
-    def __init__(self, destination: Destination, origin: Origin, client: httpx.AsyncClient) -> None:
+    def __init__(self, destination: Destination, origin: Origin, client: httpx2.AsyncClient) -> None:
         self._destination, self._origin, self._client = destination, origin, client
-        self._wire = _WIRES[origin.wire](origin, destination.preset)
+        self._wire = wire_for(origin, destination.preset)
         self._kept_alive = False
 
     async def send(self, request: Request, limits: Limits, on_delta: OnDelta) -> AssistantMessage:
         body = self._wire.body(request, limits)
         reader = self._wire.reader(self._destination.preset, on_delta)
         with _as_provider_error(self._destination):
-            await self._stream(body, request.cache_key, reader)
+            await self._stream(body, request, reader)
             return reader.reply(self._origin)
 
-    async def _stream(self, body: bytes, cache_key: str | None, reader: Reader) -> None:
-        preset = self._destination.preset
+    async def _stream(self, body: bytes, asked: Request, reader: Reader) -> None:
+        preset, cache_key = self._destination.preset, asked.cache_key
         headers = {preset.affinity_header: cache_key} if preset.affinity_header and cache_key else {}
         request = self._client.build_request(
-            "POST", preset.base_url + self._wire.path, content=body, headers=headers
+            "POST", self._destination.url(self._wire.path), content=body, headers=headers
         )
         kept_alive, self._kept_alive = self._kept_alive, False
         try:
             response = await self._client.send(request, stream=True)
-        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+        except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
             if not kept_alive:
                 raise
             # The server had closed an idle connection, which is no reason to wait.
             response = await self._client.send(request, stream=True)
         try:
             await _raise_for_status(self._destination, response)
-            await self._read(response, reader)
+            await self._read(response, reader, asked.on_progress)
             self._kept_alive = True
         finally:
             with anyio.CancelScope(shield=True):
@@ -135,31 +158,45 @@ class Connection:
             # A cycle through the stream would keep the request's body in memory until the next collection.
             del response.stream
 
-    async def _read(self, response: httpx.Response, reader: Reader) -> None:
-        stream, any_event = _BoundedStream(response, self._destination.name), False
-        framed = httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
+    async def _read(
+        self, response: httpx2.Response, reader: Reader, on_progress: Callable[[], None] | None
+    ) -> None:
+        name, patience = self._destination.name, KEEP_ALIVE_FACTOR * self._destination.idle_timeout
+        stream, any_event = _BoundedStream(response, name), False
+        framed = httpx2.Response(
+            200, headers={"content-type": "text/event-stream"}, stream=stream, request=response.request
+        )
         try:
-            with anyio.CancelScope() as lingering:
-                async with aclosing(EventSource(framed).aiter_sse()) as events:
+            with anyio.move_on_after(patience) as waiting:
+                events = cast(AsyncGenerator[ServerSentEvent], aiter(EventSource(framed, None)))
+                async with aclosing(events):
                     async for event in events:
                         stream.since_event, any_event = 0, True
-                        _feed(reader, event)
-                        # Usage or an error may still follow, but the server may never hang up.
-                        if reader.closed:
-                            latest_end = anyio.current_time() + LINGER_SECONDS
-                            lingering.deadline = min(lingering.deadline, latest_end)
-        except httpx.TransportError:
+                        had_content = _feed(reader, event)
+                        if (
+                            reader.closed
+                        ):  # Usage or an error may still follow, but the server may never hang up.
+                            waiting.deadline = min(waiting.deadline, anyio.current_time() + LINGER_SECONDS)
+                        elif had_content:
+                            waiting.deadline = anyio.current_time() + patience
+                        if had_content and on_progress:
+                            on_progress()
+        except httpx2.TransportError:
             if not reader.closed:  # A whole reply is paid for, so it is kept however its connection ends.
                 raise
+        if reader.closed:
+            return
+        if waiting.cancelled_caught:
+            raise ProviderError(
+                f"{name} sent only keep-alives for {patience:g} s. {_WAIT_LONGER}", "transient"
+            )
         if not any_event and stream.start.lstrip().startswith((b"{", b"[", b"<")):
             raise StreamFailure(stream.start.decode(errors="replace"))
-        if not reader.closed:
-            raise ProviderError(
-                f"{self._destination.name} ended its stream before the reply was whole.", "transient"
-            )
+        raise ProviderError(f"{name} ended its stream before the reply was whole.", "transient")
 
 
-def _feed(reader: Reader, event: ServerSentEvent) -> None:
+def _feed(reader: Reader, event: ServerSentEvent) -> bool:
+    """Whether the event was more than a keep-alive."""
     data = event.data.strip()
     if event.event == "error":
         raise StreamFailure(data)
@@ -167,11 +204,13 @@ def _feed(reader: Reader, event: ServerSentEvent) -> None:
         reader.done_marker()
     # A gateway's own events may be plain text.
     elif data.startswith("{") or (data and event.event == "message"):
-        reader.feed(json.loads(data))
+        reader.feed(parsed := json.loads(data))
+        return reader.has_content(parsed)
+    return False
 
 
-class _BoundedStream(httpx.AsyncByteStream):
-    def __init__(self, response: httpx.Response, provider: str) -> None:
+class _BoundedStream(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, provider: str) -> None:
         self._response, self._provider = response, provider
         self.start = bytearray()  # The first bytes are kept, in case the body is an error and not a stream.
         self.since_event = 0
@@ -191,7 +230,7 @@ class _BoundedStream(httpx.AsyncByteStream):
             yield chunk
 
 
-async def first_bytes(response: httpx.Response, limit: int) -> bytes:
+async def first_bytes(response: httpx2.Response, limit: int) -> bytes:
     data = bytearray()
     async for chunk in response.aiter_bytes():
         data += chunk

@@ -21,10 +21,11 @@ from codewhale.core.messages import (
     Usage,
 )
 from codewhale.core.text import clean
+from codewhale.providers.families import refuses_forced_tools
 from codewhale.providers.model import Limits, OnDelta, Request
 from codewhale.providers.presets import Preset
 
-CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
+NOTED = "Noted."  # the assistant's turn, where a server wants one that the model never took
 _PORTABLE_ID = r"[\w-]{1,40}"
 
 
@@ -58,6 +59,10 @@ class Reader(ABC):
     def feed(self, event: Json) -> None: ...
 
     @abstractmethod
+    def has_content(self, event: Json) -> bool:
+        """Whether the event brings the reply further, and is no mere sign of life."""
+
+    @abstractmethod
     def parts(self) -> list[Part]: ...
 
     @abstractmethod
@@ -70,6 +75,7 @@ class Reader(ABC):
         parts, seen = list(map(_storable, self.parts())), set[str]()
         for place, part in enumerate(parts):
             if isinstance(part, ToolCall):
+                part = part.model_copy(update={"arguments": _PLACEHOLDER.sub("", part.arguments)})
                 blank = part.arguments.strip() in ("", "null")
                 stopped_here = self.stop != "end" and place == len(parts) - 1
                 cut_off = part.cut_off or (stopped_here and not part.parsed())
@@ -93,6 +99,7 @@ class Wire(ABC):
     def __init__(self, origin: Origin, preset: Preset) -> None:
         self.origin = origin
         self.preset = preset
+        self.without: frozenset[str] = frozenset()  # that of the request which is being encoded
         self._encoded = bytearray()
         self._encoded_count = 0
         self._sent: list[Message] = []
@@ -110,6 +117,9 @@ class Wire(ABC):
         return []
 
     def body(self, request: Request, limits: Limits) -> bytes:
+        if request.without != self.without:
+            self.without = request.without
+            self._forget_encoded()
         head = _dump({**self.head(request, limits), **request.parameters})
         opening = _items(self.opening(request))
         older, recent = self._history(request.messages)
@@ -117,8 +127,19 @@ class Wire(ABC):
         return b"".join((head[:-1], key, opening, older, recent[:-1], b"]}"))
 
     def tool_choice(self, request: Request) -> str:
-        unforceable = not self.preset.forces_tools or re.search("fable|mythos", self.origin.model)
+        if "choice" in self.without:
+            return "auto"
+        unforceable = not self.preset.forces_tools or refuses_forced_tools(self.origin.model)
         return "auto" if unforceable and request.tool_choice != "none" else request.tool_choice
+
+    def effort(self, request: Request) -> str | None:
+        return None if "effort" in self.without else request.effort
+
+    def cache_key(self, request: Request) -> str | None:
+        return None if "cache" in self.without else request.cache_key
+
+    def cache_marker(self) -> Json:
+        return {} if "cache" in self.without else {"cache_control": {"type": "ephemeral"}}
 
     def image(self, result: ToolResult) -> Image | None:
         return result.image if self.preset.images else None
@@ -129,11 +150,15 @@ class Wire(ABC):
     def _if_unseen(self, image: Image | None) -> str:
         return "\n(This model cannot see images.)" if image and not self.preset.images else ""
 
+    def _forget_encoded(self) -> None:
+        self._encoded, self._encoded_count, self._first_use = bytearray(), 0, {}
+
     def _history(self, messages: Sequence[Message]) -> tuple[bytearray, bytes]:
         """All but the last two exchanges are encoded once and kept, while the history only grows."""
-        count, before, self._sent = self._encoded_count, self._sent, list(messages)
+        before, self._sent = self._sent, list(messages)
         if self._sent[: len(before)] != before:  # This is cheap: lists compare their items by identity first.
-            self._encoded, self._first_use, count = bytearray(), {}, 0
+            self._forget_encoded()
+        count = self._encoded_count
         replies = [at for at in range(count + 1, len(messages)) if messages[at].role == "assistant"]
         spans = list(zip([count, *replies], [*replies, len(messages)], strict=True))
         older = (self._exchange(messages, start, end, recent=False) for start, end in spans[:-2])
@@ -157,6 +182,8 @@ class Wire(ABC):
                 exchange.call_ids = {
                     call.id: self._call_id(call.id, start, own) for call in message.tool_calls
                 }
+        if "roles" in self.without and exchange.texts:
+            exchange.texts = ["\n\n".join(exchange.texts)]
         return exchange
 
     def _call_id(self, call_id: str, place: int, own: bool) -> str:
@@ -200,6 +227,7 @@ def stated_cost(usage: Json) -> float | None:
 
 
 _ILLEGAL_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
+_PLACEHOLDER = re.compile(r"\A\s*\{\s*\}\s*(?=\{)")  # Some gateways stream it before the real arguments.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 

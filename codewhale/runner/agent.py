@@ -14,10 +14,10 @@ from pydantic import BaseModel, ValidationError
 
 from codewhale.config.files import explain
 from codewhale.config.loading import load_config
-from codewhale.core.errors import ProviderError, UsageError
+from codewhale.core.errors import UsageError
 from codewhale.core.events import Event, Retrying, TextDelta
 from codewhale.core.messages import AssistantMessage, Json, Message, ToolResult, Usage, UserMessage, as_text
-from codewhale.core.run import AgentRun, CallModel, CallTools, Done, Entry, Rewritten, RunError, ToolStarted
+from codewhale.core.run import AgentRun, CallModel, CallTools, Done, Entry, RunError, ToolStarted
 from codewhale.core.text import to_json
 from codewhale.providers.model import Model, Request
 from codewhale.providers.registry import Providers
@@ -25,7 +25,6 @@ from codewhale.runner.batch import Batch
 from codewhale.runner.context import InnerHook, RunContext
 from codewhale.runner.hooks import Hook
 from codewhale.runner.memory import Memory
-from codewhale.runner.retry import without_refused_parts
 from codewhale.runner.tool import FunctionTool, Tool
 
 MAX_OUTPUT_RETRIES = 2
@@ -223,30 +222,16 @@ async def _call_model(context: RunContext, step: CallModel) -> None:
     run, request = context.run, context.request(step.messages, step.tool_choice)
     for hook in context.hooks:
         await context.halt(await hook.before_model(run, request))
-    try:
-        reply = await context.ask(request)
-    except ProviderError as error:
-        if await _recover(context, error):
-            return
-        raise
+    answer = await context.ask(request)
+    reply = answer.reply
+    if answer.rewritten:
+        await context.record(answer.rewritten)
     run.offered = [spec.name for spec in request.tools]
     await context.record(reply)
     for hook in context.hooks:
         await context.halt(await hook.after_model(run, reply))
     if reply.stop == "refusal" and not reply.tool_calls:
         raise RunError(f"the model refused: {reply.refusal or reply.text or 'it gave no reason'}", run)
-
-
-async def _recover(context: RunContext, error: ProviderError) -> bool:
-    """What a provider will not take back is dropped, once: a second time there is nothing left to drop."""
-    messages = without_refused_parts(context.run.messages, error)
-    if (error.kind == "reasoning" or error.kind == "images") and messages != context.run.messages:
-        await context.record(Rewritten(why=error.kind, messages=tuple(messages)))
-        return True
-    for hook in context.inner_hooks:
-        if await hook.recover(context, error):
-            return True
-    return False
 
 
 class _Tap(InnerHook):

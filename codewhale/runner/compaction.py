@@ -15,8 +15,9 @@ from codewhale.core.messages import (
 )
 from codewhale.core.run import AgentRun, Entry, Rewritten
 from codewhale.core.text import clip, size
+from codewhale.providers.families import is_claude
 from codewhale.runner.context import InnerHook, RunContext
-from codewhale.runner.retry import without_refused_parts
+from codewhale.runner.ladder import Ask, is_refusal
 
 MAX_RESERVE_TOKENS = 40_000
 MAX_KEPT_BYTES = 100_000
@@ -33,12 +34,11 @@ class Compaction(InnerHook):
     def __init__(self, words: Sequence[UserMessage], state: Callable[[int], str]) -> None:
         """`words` are all that the user has said, and `state` gives, in so many bytes, what we know for sure."""
         self._words, self._state = words, state
-        self._overflows = 0  # since the last reply
         self._tried_since_reply = False
 
     async def on_entry(self, entry: Entry) -> None:
         if isinstance(entry, AssistantMessage):
-            self._overflows, self._tried_since_reply = 0, False
+            self._tried_since_reply = False
 
     async def between_steps(self, context: RunContext) -> None:
         window = context.limits.window
@@ -51,14 +51,13 @@ class Compaction(InnerHook):
             self._tried_since_reply = True
             await self.compact(context)
 
-    async def recover(self, context: RunContext, error: ProviderError) -> bool:
-        if error.kind != "overflow" or self._overflows >= 3:
-            return False
-        self._overflows += 1
-        return await self.compact(context, squeeze=2**self._overflows)
+    async def compact(self, context: RunContext) -> bool:
+        """Whether the history shrank."""
+        if shorter := await self.shorten(context, 1, context.ask_aside):
+            await context.record(shorter)
+        return bool(shorter)
 
-    async def compact(self, context: RunContext, squeeze: int = 1) -> bool:
-        """Whether the history shrank. `squeeze` keeps less, for a window that is smaller than we thought."""
+    async def shorten(self, context: RunContext, squeeze: int, ask: Ask) -> Rewritten | None:
         before = _bytes(context.run.messages)
         room = min(MAX_KEPT_BYTES, context.share(1 / 5), before // 3) // squeeze
         dropped, kept = _split_history(context.run, room, min(context.share(2 / 5), before * 2 // squeeze))
@@ -74,25 +73,24 @@ class Compaction(InnerHook):
 
         digest = rewritten(_digest(dropped, room // 2))
         if _bytes(digest) > before * 0.9:  # No request is spent on a history that cannot shrink.
-            return False
-        summary, usage = await self._summarise(context, dropped, room // 2)
+            return None
+        summary, usage = await self._summarise(context, dropped, room // 2, ask)
         messages = rewritten(summary) if summary and _bytes(rewritten(summary)) < before else digest
-        await context.record(Rewritten(why="compaction", messages=messages, usage=usage))
-        return True
+        return Rewritten(why="compaction", messages=messages, usage=usage)
 
-    async def _summarise(self, context: RunContext, dropped: list[Message], room: int) -> tuple[str, Usage]:
+    async def _summarise(
+        self, context: RunContext, dropped: list[Message], room: int, ask: Ask
+    ) -> tuple[str, Usage]:
         """The summary is empty if none can ever be had. An error that can pass is raised, and parks the agent."""
         has_work = any(isinstance(message, AssistantMessage) for message in dropped)
         # The limit is twice the window, because estimates run high.
         if not has_work or _bytes(dropped) >= context.share(2):
             return "", Usage()
-        ask = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
+        task = UserMessage(text=_ASK.format(words=max(100, min(1500, room // 8))), source="system")
         try:
-            reply = await context.ask(context.request([*dropped, ask], "none"), quietly=True)
+            reply = await ask(context.request([*dropped, task], "none"))
         except ProviderError as error:
-            if (stripped := without_refused_parts(dropped, error)) != dropped:
-                return await self._summarise(context, stripped, room)
-            if error.bad_request:
+            if is_refusal(error) and not error.retryable:
                 return "", Usage()
             raise
         if reply.stop == "refusal":
@@ -167,7 +165,7 @@ def _without_bound_reasoning(message: Message) -> Message:
     """Claude's thinking is bound to all that came before it, which has just changed."""
     if not isinstance(message, AssistantMessage) or not message.origin:
         return message
-    if message.origin.wire == "anthropic" or "claude" in message.origin.model:
+    if message.origin.wire == "anthropic" or is_claude(message.origin.model):
         return message.without_reasoning()
     return message
 

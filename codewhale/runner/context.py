@@ -4,15 +4,23 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-from codewhale.core.errors import ProviderError
+import anyio
+
 from codewhale.core.events import Event
 from codewhale.core.messages import BYTES_PER_TOKEN, AssistantMessage, Message, ToolResult
-from codewhale.core.run import AgentRun, Entry, Stopped, Suspended
-from codewhale.providers.model import Backoff, Limits, Model, Request
+from codewhale.core.run import AgentRun, Entry, Rewritten, Stopped, Suspended
+from codewhale.providers.model import Limits, Model, OnDelta, Request
 from codewhale.runner.hooks import Hook, Stop, Suspend
-from codewhale.runner.retry import with_retries
+from codewhale.runner.ladder import Answer, Ask, Ladder, Shorten
 
 MAX_RESULT_BYTES = 48_000
+GRACE_SECONDS = 5  # Past a time limit, a reply is cut only once it has made no progress for so long.
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    deadline: float  # by the event loop's clock
+    reason: str
 
 
 @dataclass
@@ -22,10 +30,11 @@ class RunContext:
     limits: Limits
     head: Request  # all of a request but its messages
     hooks: Sequence[Hook]
+    time_limit: TimeLimit | None = None
 
     def __post_init__(self) -> None:
         self.inner_hooks = [hook for hook in self.hooks if isinstance(hook, InnerHook)]
-        self._backoff = self.model.backoff or Backoff()
+        self._ladder = Ladder(self.model, self.limits.lessons, self.emit)
 
     def share(self, fraction: float) -> int:
         """This part of the context window, in bytes."""
@@ -48,9 +57,33 @@ class RunContext:
     def request(self, messages: Sequence[Message], tool_choice: str) -> Request:
         return replace(self.head, messages=messages, tool_choice=tool_choice)
 
-    async def ask(self, request: Request, quietly: bool = False) -> AssistantMessage:
-        on_delta = (lambda _: None) if quietly else self.emit
-        return await with_retries(lambda: self.model.complete(request, on_delta), self._backoff, self.emit)
+    async def ask(self, request: Request) -> Answer:
+        """For the next turn. The caller records what the history had to become."""
+        return await self._in_time(request, self.emit, self._shorten)
+
+    async def ask_aside(self, request: Request) -> AssistantMessage:
+        """For a reply that is neither shown nor part of the history."""
+        return (await self._in_time(request, lambda _: None, None)).reply
+
+    async def _in_time(self, request: Request, on_delta: OnDelta, shorten: Shorten | None) -> Answer:
+        if not (limit := self.time_limit):
+            return await self._ladder.ask(request, on_delta, shorten)
+
+        def allow_a_little_more() -> None:
+            scope.deadline = max(limit.deadline, anyio.current_time() + GRACE_SECONDS)
+
+        with anyio.CancelScope() as scope:
+            allow_a_little_more()
+            return await self._ladder.ask(
+                replace(request, on_progress=allow_a_little_more), on_delta, shorten
+            )
+        raise Suspended(limit.reason, self.run)
+
+    async def _shorten(self, squeeze: int, ask: Ask) -> Rewritten | None:
+        for hook in self.inner_hooks:
+            if shorter := await hook.shorten(self, squeeze, ask):
+                return shorter
+        return None
 
     async def halt(self, action: Stop | Suspend | None) -> None:
         if isinstance(action, Suspend):
@@ -79,6 +112,6 @@ class InnerHook(Hook):
     async def between_steps(self, context: RunContext) -> None:
         """No call is pending. A message recorded here is read next, even if the model had answered."""
 
-    async def recover(self, context: RunContext, error: ProviderError) -> bool:
-        """Whether the run was changed so that the failed request is worth making again."""
-        return False
+    async def shorten(self, context: RunContext, squeeze: int, ask: Ask) -> Rewritten | None:
+        """A shorter history, if one can be had. It is not recorded. `squeeze` says how much less to keep."""
+        return None

@@ -2,14 +2,13 @@
 
 import random
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import anyio
 
 from codewhale.core.errors import ProviderError
 from codewhale.core.events import Emit, Retrying
-from codewhale.core.messages import AssistantMessage, Message, ToolResult
 from codewhale.providers.model import Backoff
 
 MAX_DELAY = 60
@@ -46,23 +45,3 @@ async def _hold_back(backoff: Backoff, emit: Emit, again: bool) -> None:
         emit(Retrying(backoff.reason, wait))
         await anyio.sleep(wait)
         again = False
-
-
-def without_refused_parts(messages: Sequence[Message], error: ProviderError) -> list[Message]:
-    """The messages without their reasoning or their images, if that is what the provider refused."""
-
-    def strip(message: Message) -> Message:
-        if error.kind == "reasoning" and isinstance(message, AssistantMessage):
-            return message.without_reasoning()
-        if error.kind == "images" and isinstance(message, ToolResult) and message.image:
-            return message.model_copy(
-                update={"image": None, "content": f"{message.content} (The model refused it.)"}
-            )
-        if error.kind == "images" and message.role == "user" and message.attachment and message.image:
-            attachment = message.attachment.model_copy(update={"image": None})
-            return message.model_copy(
-                update={"attachment": attachment, "text": f"{message.text} (The model refused it.)"}
-            )
-        return message
-
-    return [strip(message) for message in messages]

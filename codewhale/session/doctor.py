@@ -97,7 +97,7 @@ async def _check_provider(providers: Providers, model: str | None) -> Finding:
         return Finding("provider", str(error), "problem")
     text = f"{name} answers, with {count(len(listed), 'model')}. {model} has a window of {limits.window:,} tokens."
     unlisted = "" if own_name in listed or len(listed) == 1 else f"{own_name} is not on its list."
-    caveat = " ".join(filter(None, [unlisted, providers.preset(name).warning]))
+    caveat = " ".join(filter(None, [unlisted, limits.warning]))
     return Finding("provider", f"{text} {caveat}".strip(), "note" if caveat else "ok")
 
 

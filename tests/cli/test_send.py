@@ -64,7 +64,7 @@ def test_a_refusal_exits_2(home, line, said):
 
 def test_it_runs_what_the_line_starts_and_resumes_nothing_else(home, model):
     model.plan("root", [spawn("one"), spawn("two")])
-    model.plan("*", lambda asked: "resumed" if "again" in asked.told else failure(400))
+    model.plan("*", lambda asked: "resumed" if "again" in asked.told else failure(403))
     home.cli("exec", "go", code=3)
     assert send(home, "/followup one again") == "resumed\n" and "resumed" in model.last().told
     assert [agent["status"] for agent in home.agents()] == ["interrupted", "interrupted", "completed"]

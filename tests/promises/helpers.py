@@ -9,7 +9,7 @@ from tests.support.home import alive, ask, enter
 from tests.support.server import Raw, failure, sse
 
 # A provider's refusal is the simplest way to leave an agent interrupted, and it is not retried.
-OUTAGE = failure(400)
+OUTAGE = failure(403)
 
 
 def database(home):

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from codewhale import Agent
+from codewhale.core.messages import AssistantMessage, ToolCall
+from codewhale.providers.probes import red_square
 from tests.providers.streams import (
     HELLO,
     LOOK,
@@ -22,7 +24,7 @@ MARKER = {"cache_control": {"type": "ephemeral"}}
 
 
 def adaptive(effort):
-    return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+    return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
 
 
 def budget(tokens):
@@ -42,7 +44,14 @@ async def test_the_request(on, model):
         "stream": True,
         "max_tokens": 32_000,
         "system": [{"type": "text", "text": "Be brief.", **MARKER}],
-        "tools": [{"name": "look", "description": "Look.", "input_schema": LOOK.parameters}],
+        "tools": [
+            {
+                "name": "look",
+                "description": "Look.",
+                "input_schema": LOOK.parameters,
+                "eager_input_streaming": True,
+            }
+        ],
         "messages": [{"role": "user", "content": [{"type": "text", "text": "hello", **MARKER}]}],
     }
     assert reply.usage.cache_write_tokens == 10
@@ -110,7 +119,9 @@ async def test_stop_reasons_and_usage_that_comes_late(on, model, reason, ours):
     [
         ("claude-opus-4-7", "high", None, adaptive("high")),
         ("claude-fable-5", "minimal", None, adaptive("low")),
-        ("claude-opus-4-7", "none", None, {}),
+        ("claude-opus-5-6", "none", None, {"thinking": {"type": "disabled"}}),
+        ("claude-opus-5-6", None, None, {"thinking": {"type": "adaptive", "display": "summarized"}}),
+        ("claude-opus-4-7", None, None, {}),
         ("claude-sonnet-4-5", "medium", None, budget(8192)),
         ("anthropic/claude-haiku-4.5", "low", None, budget(2048)),
         ("claude-sonnet-4-20250514", "max", 4000, budget(3000)),
@@ -140,3 +151,36 @@ async def test_a_forced_call_never_goes_with_thinking(on, model, name, choice, s
     model.first = [turn("anthropic")]
     await ask(on("anthropic", name), effort="high", tool_choice="required")
     assert (model.asked[0].body.get("tool_choice"), thinking(model.asked[0])) == (choice, sent)
+
+
+@pytest.mark.parametrize(
+    ("between_tools", "sent"), [(True, {"thinking": {"type": "between_tools"}}), (False, adaptive("low"))]
+)
+async def test_a_model_that_cannot_stop_thinking_does_the_least_and_has_its_whole_cap(
+    on, model, between_tools, sent
+):
+    types = {"disabled": {"supported": False}, "between_tools": {"supported": between_tools}}
+    entry = {
+        "id": "big",
+        "max_input_tokens": 10**6,
+        "max_tokens": 128_000,
+        "capabilities": {"thinking": {"types": types}},
+    }
+    model.pages["/v1/models"], model.first = Raw(json.dumps({"data": [entry]}).encode()), [turn("anthropic")]
+    await ask(on("anthropic", context_window=None), effort="none")
+    assert (model.asked[0].body["max_tokens"], thinking(model.asked[0])) == (128_000, sent)
+
+
+async def test_a_refusal_keeps_its_details(on, model):
+    details = {"type": "refusal", "category": "cyber", "explanation": "It looks like malware."}
+    ending = {"type": "message_delta", "delta": {"stop_reason": "refusal", "stop_details": details}}
+    model.first = [Raw(sse(ending, {"type": "message_stop"}))]
+    assert (await ask(on("anthropic"))).refusal == "cyber: It looks like malware."
+
+
+async def test_the_image_of_an_error_goes_beside_its_result(on, model):
+    model.first = [turn("anthropic")]
+    reply = AssistantMessage.of(tool_calls=[ToolCall(id="c", name="look")])
+    await ask(on("anthropic"), HELLO, *answered(reply, is_error=True, image=red_square().image))
+    result, image = model.asked[0].messages[-1]["content"]
+    assert (result["content"], result["is_error"], image["type"]) == ("seen", True, "image")

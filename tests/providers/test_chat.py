@@ -136,7 +136,7 @@ THINKING = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
             [delta(reasoning_content="hm", reasoning="hm", content="so")],
             {"content": "so", "reasoning_content": "hm"},
         ),
-        ([delta(reasoning="hm"), delta(content="so")], {"content": "so"}),
+        ([delta(reasoning="hm"), delta(content="so")], {"content": "so", "reasoning": "hm"}),
         ([delta(content="<thi"), delta(content="nk>\nhm</think>\n\nso")], {"content": "so"}),
         (
             [delta(content=[THINKING]), delta(content="so")],

@@ -130,3 +130,10 @@ async def test_a_server_that_is_down_is_named_without_its_password(on):
         with pytest.raises(ProviderError, match=f"Cannot reach local at http://{address}") as caught:
             await ask(on(base_url=f"http://me:word@{address}"))
     assert caught.value.retryable
+
+
+async def test_ranges_in_no_proxy_are_understood(on, model, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("NO_PROXY", "fd00::/8, 127.0.0.0/8")
+    await ask(on())
+    assert (len(model.asked), proxy.asked) == (1, [])

@@ -24,12 +24,16 @@ SERVED = [
     ("groq", "GROQ_API_KEY", "chat", "/openai/v1/chat/completions"),
     ("mistral", "MISTRAL_API_KEY", "chat", "/v1/chat/completions"),
     ("xai", "XAI_API_KEY", "chat", "/v1/chat/completions"),
-    *((name, None, "chat", "/v1/chat/completions") for name in ("ollama", "lmstudio", "llamacpp", "vllm")),
+    *((name, None, "chat", "/v1/chat/completions") for name in ("lmstudio", "llamacpp", "vllm")),
 ]
 
 
 def test_every_preset_is_tried():
-    assert {each[0] for each in SERVED} == set(PRESETS)
+    assert {each[0] for each in SERVED} == set(PRESETS) - {
+        "azure",
+        "bedrock",
+        "ollama",
+    }  # These have tests of their own.
 
 
 @pytest.mark.parametrize(("name", "variable", "wire", "path"), SERVED)
@@ -108,11 +112,6 @@ def test_a_model_that_cannot_be_had_says_what_to_do(model, monkeypatch, name, en
     own = {"nowhere": {}, "keyed": {"base_url": model.url, "api_key_env": "UNSET_KEY"}}
     with pytest.raises(UsageError, match=words):
         Providers(Settings(providers=own)).model(name)
-
-
-@pytest.mark.parametrize("name", ["ollama", "Ollama"])
-def test_ollama_comes_with_a_warning(name):
-    assert "OLLAMA_CONTEXT_LENGTH" in Providers(Settings()).preset(name).warning
 
 
 SIGNATURE = {"vertex": {"thought_signature": "SIGNED"}}

@@ -1,31 +1,30 @@
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from codewhale import Agent
 from codewhale.core.errors import ProviderError
-from codewhale.core.messages import AssistantMessage, Image, ToolCall
-from codewhale.core.run import AgentRun
 from codewhale.providers.model import Backoff
-from codewhale.runner import retry
+from codewhale.runner import context, retry
 from tests.providers.streams import (
     HANG_UP,
-    HELLO,
     WIRES,
     WORDS,
-    answered,
     ask,
     calling,
     delta,
     ending,
     events,
     finish,
+    fragment,
     look,
     turn,
 )
+from tests.support.calls import spawn
 from tests.support.home import KEY
-from tests.support.server import Raw, failure, sse
+from tests.support.server import HANG, Raw, failure, sse
 
 each_wire = pytest.mark.parametrize("wire", WIRES)
 
@@ -162,7 +161,7 @@ async def test_deepseek_running_out_of_resources_is_retried(on, model):
 
 async def test_a_silent_stream_is_given_up_as_worth_a_retry(on, model):
     model.first = [Raw([sse(delta(content="half")), model.over])]
-    with pytest.raises(ProviderError, match="went silent") as caught:
+    with pytest.raises(ProviderError, match=r"went silent.*retry\.idle_timeout") as caught:
         await ask(on(retry={"idle_timeout": 0.05}))
     assert caught.value.retryable
 
@@ -173,30 +172,54 @@ async def test_a_kept_connection_that_was_closed_costs_no_attempt(on, model):
     assert len(model.asked) == 3
 
 
-@each_wire
-@pytest.mark.parametrize("cured", [True, False])
-async def test_rejected_reasoning_is_dropped_and_tried_once_more(on, model, wire, cured):
-    rejection = failure(400, "The block is bound to a different conversation.")
-    model.first = [calling(wire), rejection, turn(wire) if cured else rejection]
-    if cured:
-        await run(on(wire))
-    else:
-        with pytest.raises(ProviderError, match="different conversation"):
-            await run(on(wire))
-    assert ["a thought" in json.dumps(each.body) for each in model.asked] == [False, True, False]
+async def test_a_402_that_names_a_wait_is_waited_out(on, model, clock):
+    model.first = [failure(402, "credit is held by running requests", retry_after=5)]
+    assert (await run(on())).output == "root is done." and jittered(clock.slept, [5])
 
 
-async def test_a_rejected_image_is_dropped_however_far_back_it_is(on, model):
-    replies = [AssistantMessage.of(tool_calls=[ToolCall(id=f"c{n}", name="look")]) for n in range(4)]
-    seen = answered(replies[0], image=Image(media_type="image/png", data="UElYRUxT"))
-    later = [message for reply in replies[1:] for message in answered(reply)]
-    model.first = [failure(400, "image input is not supported")]
-    await Agent(on()).resume(AgentRun.start("go on", history=[HELLO, *seen, *later])).run()
-    assert ["UElYRUxT" in json.dumps(each.body) for each in model.asked] == [True, False]
+class Pause:
+    """As a piece of a body, it lets a moment pass."""
+
+    def __bool__(self):
+        time.sleep(0.02)
+        return False
 
 
-async def test_a_refused_effort_is_left_out_from_then_on_and_another_is_still_tried(on, model):
-    llm, model.first = on(), [failure(400, "Unsupported value for reasoning_effort")]
-    for effort in ("max", "max", "low"):
-        await ask(llm, effort=effort)
-    assert [each.body.get("reasoning_effort") for each in model.asked] == ["max", None, None, "low"]
+@pytest.mark.parametrize(
+    ("wire", "sign"),
+    [
+        ("chat", b": still here\n\n"),
+        ("chat", sse(delta(role="assistant", content=""))),
+        ("responses", sse({"type": "keepalive"})),
+        ("anthropic", sse({"type": "ping"})),
+    ],
+)
+async def test_keep_alives_alone_are_given_up_and_the_setting_is_named(on, model, wire, sign):
+    model.first = [Raw([sign, Pause()] * 1000)]
+    with pytest.raises(ProviderError, match=r"only keep-alives for 0\.9 s.*retry\.idle_timeout"):
+        await ask(on(wire, retry={"idle_timeout": 0.3}))
+
+
+async def test_arguments_that_keep_coming_outlast_every_timeout(home, model, monkeypatch):
+    monkeypatch.setattr(context, "GRACE_SECONDS", 1)
+    home.settings("[agents]\nmax_seconds = 1")
+    opening = sse(fragment("write", '{"path": "slow", "content": "', index=0, id="c"))
+    pieces = [sse(fragment(arguments="x", index=0)), Pause()] * 100
+    model.plan("kid", Raw([opening, *pieces, sse(fragment(arguments='"}', index=0), finish(), b"[DONE]")]))
+    await home.results(spawn("kid"))
+    assert home.text("slow") == "x" * 100
+
+
+async def test_max_seconds_ends_a_request_that_makes_no_progress(home, model, monkeypatch):
+    monkeypatch.setattr(context, "GRACE_SECONDS", 0.05)
+    home.settings("[agents]\nmax_seconds = 0.5")
+    model.plan("root", [spawn("kid")])
+    model.plan("kid", HANG)
+    kid = (await home.work()).resolve("kid")
+    assert kid.status == "interrupted" and "agents.max_seconds = 0.5" in kid.reason
+
+
+async def test_empty_arguments_before_the_real_ones_are_passed_over(on, model):
+    start = fragment("look", "{}", index=0, id="c")
+    model.first = [Raw(sse(start, fragment(arguments='{"z": {}}', index=0), finish(), b"[DONE]"))]
+    assert (await ask(on())).tool_calls[0].parsed() == {"z": {}}

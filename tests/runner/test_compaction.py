@@ -10,13 +10,17 @@ WINDOW = 12_000
 TODO = ("todo", {"items": [{"text": "paint the fence", "status": "doing"}]})
 
 
+def asks_for_summary(asked):
+    return "about to be replaced by your summary" in asked.told
+
+
 def long_job(model, job, summary, opening=(), steps=25, window=WINDOW):
     work = iter([*opening, *([sh(f"seq {number}000 {number}600")] for number in range(100, 100 + steps))])
 
     def reply(asked):
         if asked.tokens > window:
             return failure(400, "context_length_exceeded")
-        return summary if asked.body.get("tool_choice") == "none" else next(work, "finished")
+        return summary if asks_for_summary(asked) else next(work, "finished")
 
     model.plan(job, then=reply)
 
@@ -36,9 +40,9 @@ async def test_a_run_many_times_its_window_keeps_the_words_the_todos_and_the_chi
         and tree.resolve("kid").id in told
     )
     assert ("SUMMARY" in told) == (summary == "SUMMARY")
-    turns = [each for each in model.of("root") if "tool_choice" not in each.body]
+    turns = [each for each in model.of("root") if not asks_for_summary(each)]
     breaks = sum(not b.extends(a) for a, b in itertools.pairwise(turns))
-    assert 0 < breaks == len(model.of("root")) - len(turns)
+    assert 0 < breaks == len({str(each.results) for each in model.of("root") if asks_for_summary(each)})
 
 
 async def test_an_overflow_from_a_window_smaller_than_stated_compacts_and_goes_on(home, model):
@@ -63,7 +67,8 @@ async def test_compact_by_hand_spends_one_request_and_survives_a_restart(home, m
 async def test_a_prompt_that_can_never_fit_parks_instead_of_looping(home, model):
     long_job(model, "root", "SUMMARY", window=100)
     root = (await home.work()).root
-    assert root.status == "interrupted" and "context_length_exceeded" in root.reason and len(model.asked) == 1
+    assert root.status == "interrupted" and "context_length_exceeded" in root.reason
+    assert "context_window" in root.reason and len(model.asked) <= 3
 
 
 async def test_many_results_at_once_are_bounded_together(home, model):

@@ -66,7 +66,7 @@ def test_every_command_has_a_handler_or_needs_the_screen():
 
 async def test_the_folded_view_is_what_a_new_client_would_be_given(following, home, model):
     model.plan("root", [spawn("kid"), spawn("other")])
-    model.plan("kid", lambda asked: "done" if "again" in asked.told else failure(400))
+    model.plan("kid", lambda asked: "done" if "again" in asked.told else failure(403))
     async with following(home) as (client, view):
         for line in ("go", "/followup kid again", "/fork other 0 differently", "/mode plan"):
             await run(client, line)
