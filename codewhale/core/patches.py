@@ -1,5 +1,6 @@
 """Patches in Codex's format: reading one, and applying its hunks to a text."""
 
+import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ MAX_FILES = 500
 
 _HEADER = re.compile(r"\s?\*\*\* (Add|Update|Delete) File: *(\S.*?)\s*")
 _MOVE = re.compile(r"\*\*\* Move to: *(\S.*?)\s*")
+_PATH_IN_HEADER = re.compile(
+    r"^([^\S \n]?\*\*\* (?:(?:Add|Update|Delete) File|Move to):) *(\S.*)", re.MULTILINE
+)
 _ANCHOR = re.compile(
     r"@@(?: -[\d,]+ \+[\d,]+ @@.*)?(.*)"
 )  # The line numbers of a unified diff are passed over.
@@ -69,6 +73,16 @@ def paths_in(text: str) -> list[str]:
     except ToolError:
         return []
     return list(dict.fromkeys(path for file in files for path in (file.path, file.move_to) if path))
+
+
+def in_folder(text: str, folder: str) -> str:
+    """The same patch, with its relative paths taken to start in that folder."""
+
+    def moved(header: re.Match[str]) -> str:
+        return f"{header[1]} {posixpath.join(folder, header[2])}"
+
+    # A patch's first header may have a space before it. Any later line that has one is a line of a file.
+    return _PATH_IN_HEADER.sub(moved, re.sub(r"\A(\s*\*\*\* Begin Patch\s*\n) ", r"\1", text))
 
 
 def patched(text: str, hunks: list[Hunk]) -> str:

@@ -4,6 +4,7 @@ A model comes with the habits of the harness that it was trained in. None of thi
 what the model wrote. A spelling that could mean two things is left as it is, and is then refused by name.
 """
 
+import posixpath
 import re
 import shlex
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codewhale.core.messages import Json, ToolCall, read_json_text
+from codewhale.core.patches import in_folder
 from codewhale.core.text import to_json
 
 TOOLS = ("read", "write", "edit", "shell", "job", "grep", "glob", "todo", "fetch", "agent", "ask_user")
@@ -178,9 +180,15 @@ _ARGUMENTS: dict[str, dict[str, str | _Meaning]] = {
         "id": _label,
     },
 }
-_PATCH_AS_COMMAND = re.compile(
-    r"\s*apply_patch\s*<<\s*(['\"]?)(\w+)\1\n(\*\*\* Begin Patch\n.*)\n\2\s*", re.DOTALL
+_PATCH_AS_HEREDOC = re.compile(
+    r"""\s*(?:cd +(?P<folder>[\w./][\w./-]*|'[^'~-][^']*'|"[\w./][\w./ -]*") *&& *)?"""
+    r"""apply_patch\s*<<\s*(?P<quote>['"]?)(?P<end>\w+)(?P=quote)\n"""
+    r"(?P<patch>\*\*\* Begin Patch\n.*)\n(?P=end)\s*",
+    re.DOTALL,
 )
+# This is how `shlex.join` has written the list ["apply_patch", PATCH].
+_QUOTE_IN_QUOTES = """'"'"'"""
+_PATCH_AS_WORD = re.compile(rf"apply_patch '((?:[^']|{_QUOTE_IN_QUOTES})*)'")
 
 
 def tool_name(name: str) -> str:
@@ -200,6 +208,9 @@ def in_our_words(call: ToolCall) -> ToolCall:
     tool = _TOOL_NAMES.get(theirs) or _Tool(theirs)
     if tool.ours not in (*TOOLS, "apply_patch"):
         return call
+    if tool.ours == "apply_patch" and call.arguments.lstrip().startswith("*** Begin Patch"):
+        # In Codex this tool takes the bare text, with no JSON around it.
+        return call.model_copy(update={"name": tool.ours, "arguments": to_json({"input": call.arguments})})
     if (given := call.parsed()) is None:
         return call.model_copy(update={"name": tool.ours})
     name, arguments = tool.ours, tool.implied | _respelled(tool.ours, given)
@@ -208,7 +219,7 @@ def in_our_words(call: ToolCall) -> ToolCall:
     # Their `bash` counts in milliseconds, and nobody means less than a second.
     if theirs == "bash" and isinstance(timeout := given.get("timeout"), int | float) and timeout >= 1000:
         arguments["timeout"] = timeout / 1000
-    if name == "shell" and (patch := _patch_in(given, arguments)):
+    if name == "shell" and (patch := _patch_in(arguments)):
         name, arguments = "apply_patch", {"input": patch}
     if (name, arguments) == (call.name, given):
         return call
@@ -232,12 +243,16 @@ def _respelled(table: str, given: Json) -> Json:
     return ours
 
 
-def _patch_in(given: Json, arguments: Json) -> str | None:
-    """Codex also takes a patch as a command. With a folder or any other option it stays a command."""
-    if set(arguments) - {"command", "timeout", *LABELS}:
+def _patch_in(arguments: Json) -> str | None:
+    """Codex also takes a patch as a command, in any folder. With any other option it stays a command."""
+    if {name for name, value in arguments.items() if value} - {"command", "cwd", "timeout", *LABELS}:
         return None
-    match given.get("command"):
-        case ["apply_patch", str(patch)]:
-            return patch
-    heredoc = _PATCH_AS_COMMAND.fullmatch(str(arguments.get("command")))
-    return heredoc[3] if heredoc else None
+    command, folder = arguments.get("command"), arguments.get("cwd", "")
+    if not isinstance(command, str) or not isinstance(folder, str):
+        return None
+    if heredoc := _PATCH_AS_HEREDOC.fullmatch(command):
+        entered = "".join(shlex.split(heredoc["folder"] or ""))
+        return in_folder(heredoc["patch"], posixpath.join(folder, entered))
+    if word := _PATCH_AS_WORD.fullmatch(command):
+        return in_folder(word[1].replace(_QUOTE_IN_QUOTES, "'"), folder)
+    return None
