@@ -15,10 +15,16 @@ _MOVE = re.compile(r"\*\*\* Move to: *(\S.*?)\s*")
 _PATH_IN_HEADER = re.compile(
     r"^([^\S \n]?\*\*\* (?:(?:Add|Update|Delete) File|Move to):) *(\S.*)", re.MULTILINE
 )
-_ANCHOR = re.compile(
-    r"@@(?: -[\d,]+ \+[\d,]+ @@.*)?(.*)"
-)  # The line numbers of a unified diff are passed over.
-_LIKENESSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip)  # the strictest first
+# The line numbers of a unified diff count only where a hunk has nothing else to place it by.
+_ANCHOR = re.compile(r"@@(?: -(?P<line>\d{1,9})[\d,]* \+[\d,]+ @@.*)?(?P<text>.*)")
+# Models often copy typographic quotes, dashes and spaces as their plain forms.
+_PLAIN_FORMS = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2014\u2212\u00a0", "''\"\"----- ")
+_LIKENESSES: tuple[Callable[[str], str], ...] = (  # the strictest first
+    str,
+    str.rstrip,
+    str.strip,
+    lambda line: line.translate(_PLAIN_FORMS).strip(),
+)
 
 
 @dataclass
@@ -26,6 +32,7 @@ class Hunk:
     anchors: list[str] = field(default_factory=list)  # lines that come before it in the file
     lines: list[str] = field(default_factory=list)  # each begins with a space, a minus or a plus
     is_at_end: bool = False
+    line_number: int | None = None
 
 
 @dataclass
@@ -90,8 +97,10 @@ def patched(text: str, hunks: list[Hunk]) -> str:
     lines = text.removesuffix("\n").split("\n") if text else []
     result: list[str] = []
     done = 0
+    earlier_anchors: list[str] = []
     for hunk in hunks:
-        start = _place_of(hunk, lines, done)
+        start = _place_of(hunk, lines, done, earlier_anchors)
+        earlier_anchors = hunk.anchors or earlier_anchors
         result += lines[done:start]
         done = start
         for line in hunk.lines:
@@ -117,8 +126,10 @@ def _take_line(file: FilePatch, line: str) -> bool:
     if not file.hunks or (anchor and file.hunks[-1].lines):
         file.hunks.append(Hunk())
     if anchor:
-        if anchor[1].strip():
-            file.hunks[-1].anchors.append(anchor[1].removeprefix(" "))
+        if anchor["line"]:
+            file.hunks[-1].line_number = int(anchor["line"])
+        if anchor["text"].strip():
+            file.hunks[-1].anchors.append(anchor["text"].removeprefix(" "))
     elif line.rstrip() == "*** End of File":
         file.hunks[-1].is_at_end = True
     elif line[:1] in (" ", "-", "+", ""):
@@ -128,10 +139,17 @@ def _take_line(file: FilePatch, line: str) -> bool:
     return True
 
 
-def _place_of(hunk: Hunk, lines: list[str], start: int) -> int:
-    for anchor in hunk.anchors:
-        start = _find([anchor], lines, start)
+def _place_of(hunk: Hunk, lines: list[str], start: int, earlier_anchors: list[str]) -> int:
     old = [line[1:] for line in hunk.lines if not line.startswith("+")]
+    for anchor in hunk.anchors:
+        try:
+            start = _find([anchor], lines, start)
+        except ToolError:
+            # Two hunks in one class or function both name it, and the first has gone past that line.
+            if not old or anchor not in earlier_anchors:
+                raise
+    if not old and hunk.line_number is not None and not hunk.is_at_end:
+        return min(max(start, hunk.line_number), len(lines))
     if not old:
         return start + 1 if hunk.anchors and not hunk.is_at_end else len(lines)
     return _find(old, lines, max(start, len(lines) - len(old)) if hunk.is_at_end else start)
