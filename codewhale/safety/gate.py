@@ -28,12 +28,15 @@ class Gate:
     async def check_read(self, call: Call, name: str) -> Path:
         """The real path."""
         path = self.rights.resolve(name)
-        ask_rule = self._ask_rule(READERS, path)
-        if ask_rule or not self.rights.free_to_read(path):
+        if self.asks_to_read(path):
+            ask_rule = self._ask_rule(READERS, path)
             offer = Offer("always", (rule_for_path("read", path, self.rights.root),))
             title, is_covered = f"read {self.rights.show(path)}", partial(self.rights.free_to_read, path)
             await self.ask(call, title, is_covered, offers=[offer], ask_rule=ask_rule)
         return path
+
+    def asks_to_read(self, path: Path) -> bool:
+        return bool(self._ask_rule(READERS, path)) or not self.rights.free_to_read(path)
 
     def asks_to_write(self, path: Path) -> bool:
         return bool(self._ask_rule(WRITERS, path)) or not self.rights.free_to_write(path)

@@ -29,13 +29,15 @@ class Draft:
     name: str
     old: Version | None
     new: Version | None
+    moved_from: "Draft | None" = None
 
     @property
     def content(self) -> bytes | None:
         return self.new.content if self.new else None
 
     def set_content(self, content: bytes) -> None:
-        self.new = Version.of(self.new.state.mode if self.new else new_file_mode(), content)
+        latest = self.new or self.old
+        self.new = Version.of(latest.state.mode if latest else new_file_mode(), content)
 
     def editable_content(self) -> bytes:
         if self.content is None:
@@ -66,7 +68,7 @@ class Changer(AgentBoundTool[A]):
 
     async def run(self, call: Call, arguments: A) -> ToolResult:
         paths = self._resolve(arguments)
-        if any(map(self.gate.asks_to_write, paths.values())):
+        if any(self.gate.asks_to_write(path) or self.gate.asks_to_read(path) for path in paths.values()):
             await self._ask(call, paths, arguments)
         async with self.context.session_tools.locks.hold(paths.values()):
             if self._resolve(arguments) != paths:  # Much may have changed meanwhile.
@@ -104,10 +106,12 @@ class Changer(AgentBoundTool[A]):
 
     def replace_whole(self, draft: Draft, text: str) -> None:
         """Only a file that the agent knows as it is may be replaced."""
-        content = editing.rewritten(draft.content, text)
+        latest = draft.new or draft.old  # A patch may delete a file and add it again.
+        replaced = latest.content if latest else b""
+        content = editing.rewritten(replaced, text)
         if content != draft.content:
             self.check_known(draft)
-        if REDACTED in text and self.context.session_tools.keys.occur_in(draft.content or b""):
+        if REDACTED in text and self.context.session_tools.keys.occur_in(replaced):
             raise ToolError(f"{draft.name} holds a key that you see as {REDACTED}. Edit it, to keep that.")
         draft.set_content(content)
 
@@ -134,6 +138,9 @@ class Changer(AgentBoundTool[A]):
             for name in paths:  # The error may quote a file.
                 await self.gate.check_read(call, name)
             raise
+        for draft in drafts:
+            if draft.moved_from:  # Under its new name it could be read without asking.
+                await self.gate.check_read(call, draft.moved_from.name)
         deeds = []
         # Deletions come first, since the end of a long heading may not be on the screen.
         if deleted := [draft.name for draft in drafts if not draft.new]:
@@ -154,11 +161,11 @@ class Changer(AgentBoundTool[A]):
 
     def _done(self, call: Call, intent: Json, details: Json) -> ToolResult:
         """After an edit the agent knows a file only if it knew it before, or has made it."""
-        details["known"] = {
-            file["path"]: file["after"]
-            for file in _files_of(intent)
-            if self.verb == "write" or file["before"] in (None, self.context.seen.get(file["path"]))
-        }
+        details["known"] = {}
+        for file in _files_of(intent):
+            source = file.get("moved_from", file)
+            if self.verb == "write" or source["before"] in (None, self.context.seen.get(source["path"])):
+                details["known"][file["path"]] = file["after"]
         self.context.recall(result := call.result(intent["done"], details=details))
         return result
 
@@ -166,7 +173,8 @@ class Changer(AgentBoundTool[A]):
 def _intent(drafts: list[Draft], diffs: list[str]) -> Json:
     from codewhale.tools.syntax import newly_broken
 
-    lines, files = [], []
+    lines: list[str] = []
+    files: list[Json] = []
     for draft, diff in zip(drafts, diffs, strict=True):
         old, new = draft.old, draft.new
         files.append(
@@ -179,6 +187,9 @@ def _intent(drafts: list[Draft], diffs: list[str]) -> Json:
             lines.append(f"Changed {draft.name} ({diff_counts(diff)}){_places(diff)}.")
         else:
             lines.append(f"Created {draft.name} ({diff_counts(diff)}).")
+        if source := draft.moved_from:
+            old = source.old
+            files[-1]["moved_from"] = {"path": str(source.path), "before": old and old.state.hash}
         if error := newly_broken(draft.path, old.content if old else None, new.content):
             lines.append(f"[It was saved, but now has a syntax error: {error}]")
     return {"files": files, "done": "\n".join(lines)}

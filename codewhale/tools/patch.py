@@ -55,3 +55,4 @@ class ApplyPatch(Changer[PatchArguments]):
         elif file.move_to and (target := drafts[file.move_to]) is not draft:
             self.check_known(target)
             target.new, draft.new = draft.new, None
+            target.moved_from = draft.moved_from or draft
