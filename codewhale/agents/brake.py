@@ -4,10 +4,12 @@ A step is a repeat if each of its calls has had the very same result before. Any
 word from the user, is progress. So a test that fails again after another edit is no repeat.
 """
 
+import json
 import re
 
 from codewhale.core.messages import ToolCall, ToolResult, UserMessage
 from codewhale.core.run import AgentRun, Entry, Suspended
+from codewhale.core.spellings import LABELS
 from codewhale.core.text import one_line
 from codewhale.runner.context import InnerHook, RunContext
 
@@ -16,7 +18,7 @@ PARKS_AT = 10
 
 # Times and the names of our own files of output differ each time, and are no progress.
 _NOISE = re.compile(r"\b\d+(?:\.\d+)? ?m?s\b|\b[0-9a-f]{16}\b|\b0x[0-9a-f]+\b")
-_WAITS = re.compile(r"\bsleep \d")
+_WAITS = re.compile(r"(?:\b|\\[nt])sleep \d")  # It is looked for in JSON, where a line's end is an escape.
 
 
 class Brake(InnerHook):
@@ -27,8 +29,9 @@ class Brake(InnerHook):
         self._failed: str | None = None  # what failed in the present step
 
     async def after_tool(self, run: AgentRun, call: ToolCall, result: ToolResult) -> None:
-        outcome = hash((call.name, call.arguments, _NOISE.sub("", result.content)))
-        is_polling = call.name == "shell" and _WAITS.search(call.arguments)
+        arguments = _without_labels(call)
+        outcome = hash((call.name, arguments, _NOISE.sub("", result.content)))
+        is_polling = call.name == "shell" and _WAITS.search(arguments)
         self._is_new |= outcome not in self._seen
         self._seen.add(outcome)
         if result.is_error and not is_polling:
@@ -55,3 +58,12 @@ class Brake(InnerHook):
                 "another way, or stop and say what is in your way.]"
             )
             await context.record(UserMessage(text=nudge, source="system"))
+
+
+def _without_labels(call: ToolCall) -> str:
+    """A call is the same under another description, and with its arguments in another order."""
+    if (arguments := call.parsed()) is None:
+        return call.arguments
+    return json.dumps(
+        {name: value for name, value in arguments.items() if name not in LABELS}, sort_keys=True
+    )
