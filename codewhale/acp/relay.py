@@ -195,13 +195,19 @@ class Relay:
             if options
             else ""
         )
-        with suppress(CodewhaleError):  # The question may have gone meanwhile.
-            if chosen.isdigit():
-                await self.client.request(requests.RunLine(chosen, record.id, question.id))
-            else:
-                await self.client.request(
-                    requests.Deny(question.id, "End your turn with the question, and they will reply.")
-                )
+        if chosen.isdigit():
+            try:
+                # A bare number would become a prompt if the question had gone meanwhile.
+                await self.client.request(requests.RunLine(f"/answer {question.id} {chosen}", record.id))
+                return
+            except CodewhaleError as error:
+                if any(approval.id == question.id for approval in self.view.approvals):
+                    await self.say(str(error))
+        # The editor will not ask again, so the question must not be left waiting.
+        with suppress(CodewhaleError):
+            await self.client.request(
+                requests.Deny(question.id, "End your turn with the question, and they will reply.")
+            )
 
     async def _ask_editor(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
         """The id of the option that the user chose, or nothing."""

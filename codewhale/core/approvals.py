@@ -41,6 +41,11 @@ class Approval:
     def is_question(self) -> bool:
         return self.options is not None
 
+    def answer_meant_by(self, text: str) -> str:
+        """A number chooses that option."""
+        numbered = {str(number): option for number, option in enumerate(self.options or (), 1)}
+        return numbered.get(text.strip(), text)
+
     def offer(self, name: str) -> Offer:
         for offer in self.offers:
             if offer.name == name:

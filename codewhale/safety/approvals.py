@@ -64,12 +64,10 @@ class Approvals:
         )
 
     def answer(self, approval_id: str, text: str) -> None:
-        """A number chooses that option."""
         question = self.find(approval_id)
         if question.options is None:
             raise UsageError(f"The request {approval_id} is no question. /allow or /deny answers it.")
-        numbered = {str(number): option for number, option in enumerate(question.options, 1)}
-        self._waiting[approval_id].answer = numbered.get(text.strip(), text)
+        self._waiting[approval_id].answer = text
         self._close(question)
 
     def settle_covered(self) -> list[Approval]:

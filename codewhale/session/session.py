@@ -153,7 +153,8 @@ class Session:
 
     async def answer(self, approval_id: str, text: str) -> None:
         """The user's hooks see an answer as they see a prompt."""
-        asker = self.tree.records[self.approvals.find(approval_id).agent_id]
+        question = self.approvals.find(approval_id)
+        asker, text = self.tree.records[question.agent_id], question.answer_meant_by(text)
         if reason := await self.team.hooks.fire(asker, "prompt", {"prompt": text}):
             raise UsageError(f"A hook blocked the answer: {reason}")
         self.approvals.answer(approval_id, text)
