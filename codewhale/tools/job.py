@@ -43,9 +43,10 @@ class Job(AgentBoundTool[JobArguments]):
         elif arguments.timeout:
             with anyio.move_on_after(arguments.timeout):
                 await job.command.wait_for_group()
+        # This comes first, since a job that is described as running may end while its ports are looked up.
+        job.end_is_known = not job.command.alive
         state, output = await job.describe_state(), job.command.output
         text, job.read_up_to = bounded(output, call.limit - ROOM_FOR_NOTES, job.read_up_to), output.total
-        job.end_is_known = not job.command.alive
         notes, code = job.take_notes(), job.command.exit_code
         if arguments.action == "read" and text and not job.command.alive:
             notes += notes_on(self.rights, job.cleared, text, code, has_jobs=True, explained=bool(notes))
