@@ -24,6 +24,7 @@ from codewhale.core.records import AgentRecord, Ending, Setup, Status
 from codewhale.core.run import AgentRun
 from codewhale.core.spellings import tool_name
 from codewhale.core.todos import describe_todos
+from codewhale.providers.families import is_trained_on_patches
 from codewhale.providers.model import Request
 from codewhale.runner.agent import Agent, AgentRunner
 from codewhale.runner.compaction import Compaction
@@ -35,7 +36,6 @@ from codewhale.store import journal
 from codewhale.store.file_history import Author
 from codewhale.store.replay import load_run
 from codewhale.tools.context import Recording, ToolContext
-from codewhale.tools.patch import prefers_patches
 from codewhale.tools.toolbox import built_in_tools
 
 
@@ -234,7 +234,7 @@ class Worker(InnerHook):
                 f"Still connecting: {', '.join(late)}. /reload offers the root their tools later."
             )
         available = [tool.spec for tool in tools] + team.mcp.specs(record.spec.posture.read_only)
-        left_out = ["edit" if prefers_patches(record.spec.model) else "apply_patch"]
+        left_out = ["edit" if is_trained_on_patches(record.spec.model.partition("/")[2]) else "apply_patch"]
         if record.spec.depth >= team.config.settings.agents.max_depth:
             left_out.append("agent")
         if not team.approvals.is_interactive:

@@ -86,6 +86,11 @@ def _command(value: Any) -> Json | None:
     return {"command": value}
 
 
+def _model(value: Any) -> Json:
+    """Claude Code's sizes name no provider, so they are passed over, as they are in a role's file."""
+    return {} if value in ("haiku", "sonnet", "opus", "inherit") else {"model": value}
+
+
 def _list_of(ours: str, table: str) -> _Meaning:
     def meaning(value: Any) -> Json:
         if not isinstance(items := read_json_text(value), list):
@@ -117,11 +122,12 @@ _REPLACEMENT = {"oldString": "old_string", "newString": "new_string", "replaceAl
 _FILE_TYPES = {
     "py": "*.{py,pyi}", "js": "*.{js,jsx,mjs,cjs}", "ts": "*.{ts,tsx,mts,cts}", "rust": "*.rs", "go": "*.go",
     "java": "*.java", "md": "*.md", "json": "*.json", "yaml": "*.{yaml,yml}", "toml": "*.toml",
+    "python": "*.{py,pyi}",
 }  # fmt: skip
 _STATUSES = {"in_progress": "doing", "completed": "done", "cancelled": "done"}
 
 _ARGUMENTS: dict[str, dict[str, str | _Meaning]] = {
-    "read": {**_PATH, "dir_path": "path"},
+    "read": {**_PATH, "dir_path": "path", "pages": _one_of({"": {}}), "mode": _one_of({"slice": {}})},
     "write": {**_PATH},
     "edit": {**_PATH, **_REPLACEMENT, "edits": _list_of("edits", "one edit")},
     "one edit": {**_REPLACEMENT},
@@ -140,6 +146,7 @@ _ARGUMENTS: dict[str, dict[str, str | _Meaning]] = {
         "max_output_tokens": _label,
         "prefix_rule": _label,
         "login": _label,
+        "shell": _one_of({"bash": {}, "/bin/bash": {}}),
         "tty": _one_of({"false": {}}),
     },
     "job": {"bash_id": "job_id", "shell_id": "job_id"},
@@ -169,6 +176,7 @@ _ARGUMENTS: dict[str, dict[str, str | _Meaning]] = {
         "subagent_type": "type",
         "agent_type": "type",
         "task_name": "name",
+        "model": _model,
         "isolation": _one_of({"worktree": {"worktree": True}}),
         "run_in_background": _label,
     },

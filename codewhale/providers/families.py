@@ -19,3 +19,7 @@ def thinks_unasked(model: str) -> bool:
 
 def refuses_forced_tools(model: str) -> bool:
     return bool(re.search("fable|mythos", model))
+
+
+def is_trained_on_patches(model: str) -> bool:
+    return bool(re.search(r"gpt-(4\.1|[5-9])|codex", model.lower()))

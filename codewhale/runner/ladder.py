@@ -128,7 +128,12 @@ class _Climb:
 
     async def _shorter_histories(self) -> AsyncIterator[Remedy]:
         async def ask_for_summary(request: Request) -> AssistantMessage:
-            return await self._send(trimmed(request, self._known | self._so_far), lambda _: None)
+            try:
+                return await self._send(trimmed(request, self._known | self._so_far), lambda _: None)
+            except ProviderError as error:
+                if is_refusal(error):  # An outage has been ruled out, so even a 500 is about the request.
+                    raise ProviderError(str(error), bad_request=True) from error
+                raise
 
         for squeeze in SQUEEZES:
             if not self._shorten or not (shorter := await self._shorten(squeeze, ask_for_summary)):

@@ -1,18 +1,10 @@
 """`apply_patch`: changes to several files in Codex's format, whole or not at all."""
 
-import re
-
 from codewhale.core.errors import ToolError
 from codewhale.core.patches import FilePatch, patched, paths_in, read_patch
 from codewhale.runner.tool import Arguments
 from codewhale.tools.changing import Changer, Draft
 from codewhale.workspace import editing
-
-_TRAINED_ON_PATCHES = re.compile(r"gpt-(4\.1|[5-9])|codex", re.IGNORECASE)
-
-
-def prefers_patches(model: str) -> bool:
-    return bool(_TRAINED_ON_PATCHES.search(model.partition("/")[2]))
 
 
 class PatchArguments(Arguments):

@@ -109,3 +109,16 @@ def test_the_first_request_stays_under_nine_kilobytes(home, model):
     home.cli("exec", "--detach", "--mode", "edit", "go")
     assert until(lambda: model.asked)[0].tools[-2:] == ["ask_user", "agent"]
     assert int(model.asked[0].headers["content-length"]) < 9000
+
+
+async def test_options_that_only_name_what_happens_anyway_pass(home, model):
+    home.put("a.py", "needle\n")
+    ran, read, found, _ = await home.results(
+        ("exec_command", {"cmd": "echo hi", "shell": "bash"}),
+        ("Read", {"file_path": "a.py", "pages": ""}),
+        ("Grep", {"pattern": "needle", "type": "python"}),
+        ("Task", {"prompt": "JOB kid", "subagent_type": "Explore", "model": "haiku"}),
+    )
+    assert (ran, read, found) == ("hi", "1\tneedle", "a.py:1:needle") and model.last("kid").body[
+        "model"
+    ] == "big"
