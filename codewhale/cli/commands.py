@@ -261,11 +261,12 @@ def sessions(as_json: bool, days: float | None, force: bool) -> None:
 
 @codewhale.command()
 @_model
-def doctor(model: str | None) -> None:
+@click.option("--live", is_flag=True, help="Try the model instead, with a few cheap requests.")
+def doctor(model: str | None, live: bool) -> None:
     """Check the settings, keys, provider, sandbox and store."""
     from codewhale.cli import reports
 
-    sys.exit(reports.doctor(model))
+    sys.exit(reports.doctor(model, live))
 
 
 @codewhale.command()

@@ -72,14 +72,16 @@ def prune_sessions(days: float, force: bool) -> None:
         print("No session is that old.")
 
 
-def doctor(model: str | None) -> int:
+def doctor(model: str | None, live: bool) -> int:
     import anyio
 
     from codewhale.session.doctor import examine
+    from codewhale.session.live_check import examine_live
 
     async def run() -> int:
         failed, topic = False, ""
-        async for finding in examine(Path.cwd(), model):
+        findings = examine_live(Path.cwd(), model) if live else examine(Path.cwd(), model)
+        async for finding in findings:
             sign = {"ok": "✓", "note": "·", "problem": "✗"}[finding.verdict]
             same = finding.topic == topic and finding.verdict == "ok"
             print(printable(f"{'':11}{finding.text}" if same else f"{sign} {finding.topic:9}{finding.text}"))

@@ -1,5 +1,6 @@
 """Checks of everything that a session depends on."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
@@ -60,6 +61,8 @@ def _check_settings(config: Config, providers: Providers) -> list[Finding]:
         if value != [] and (key in config.sources or not key.startswith("mcp.")):
             may_be_secret = ".env." in key or ".headers." in key
             shown = "(not shown)" if may_be_secret else providers.keys.redact(repr(value))
+            if key.endswith("url"):  # A password or a query may be a key too.
+                shown = re.sub(r"(?<=//)[^/]*(?=@)|(?<=\?)[^']*", "…", shown)
             findings.append(Finding("settings", f"{key} = {shown}  ({config.sources.get(key, 'default')})"))
     for kind, texts in config.saved_grants().items():
         findings += [Finding("settings", f"{kind}: {text}  (granted by you)") for text in texts]
