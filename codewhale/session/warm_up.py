@@ -6,5 +6,5 @@ import anyio
 
 
 async def warm_up() -> None:
-    for module in ("codewhale.providers.transport", "httpcore._backends.anyio"):
+    for module in ("codewhale.providers.transport", "httpcore2._backends.anyio"):
         await anyio.to_thread.run_sync(import_module, module)
