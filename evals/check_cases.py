@@ -14,7 +14,7 @@ from tests.support.server import HANG, ModelServer, Raw, failure, sse
 
 EVALS = Path(__file__).parent
 TASK = EVALS / "check_task"
-MODEL = "anthropic/claude-sonnet-4-5"  # The name has a known price, and the provider takes a base URL.
+MODEL = "anthropic/claude-sonnet-4-6"  # The name has a known price, and the provider takes a base URL.
 KEY = "key-for-the-scripted-model"
 # Each scripted reply reports these tokens. The cost is theirs at $3, $0.30 and $15 a million.
 FRESH_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS, COST = 1000, 200, 10, 0.00321

@@ -112,5 +112,7 @@ def _preset_by_host(base_url: str | None) -> Preset:
     """A known server under a name of the user's has the same quirks and prices, but not its key."""
     if not (host := urlsplit(base_url or "").netloc):
         return Preset()
+    if host.endswith(":11434"):  # Ollama's port, on whatever machine
+        return PRESETS["ollama"]
     known = (preset for preset in PRESETS.values() if urlsplit(preset.base_url).netloc == host)
     return replace(next(known, Preset()), key_envs=(), url_env=None)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from codewhale.config.settings import Settings
+from codewhale.providers.registry import Providers
 from tests.support.server import Raw
 
 
@@ -34,3 +36,8 @@ async def test_a_small_or_unknown_window_is_told(home, ollama, window, told):
     ollama(window)
     assert (await home.work(model="ollama/qwen")).root.status == "completed"
     assert [told in notice for notice in home.notices if "Ollama" in notice] == ([True] if told else [])
+
+
+def test_it_is_known_by_its_port_under_any_name():
+    settings = Settings(providers={"box": {"base_url": "http://127.0.0.1:11434/v1"}})
+    assert Providers(settings).preset("box").is_ollama
