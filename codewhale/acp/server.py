@@ -42,7 +42,7 @@ class EditorAgent:
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
-                mcp_capabilities=schema.McpCapabilities(http=True),
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
             ),
         )
 
@@ -113,8 +113,9 @@ class EditorAgent:
 
 async def _send_line(relay: Relay, text: str) -> None:
     """In an editor, a text is a prompt unless it begins with one of the commands that were offered."""
-    command = relay.view.facts.commands.get(read_line(text).name)
-    if not command or command.needs_screen:
+    line = read_line(text)
+    command = relay.view.facts.commands.get(line.name)
+    if (not command or command.needs_screen) and not line.names_mcp_prompt:
         await relay.client.request(requests.Followup("root", text))
         return
     reply = await relay.client.request(requests.RunLine(text))
@@ -143,7 +144,7 @@ def _server(server: Any) -> tuple[str, McpServer]:
         env = {variable.name: variable.value for variable in server.env}
         return server.name, McpServer(command=server.command, args=server.args, env=env)
     headers = {header.name: header.value for header in server.headers}
-    return server.name, McpServer(url=server.url, headers=headers)
+    return server.name, McpServer(type=server.type, url=server.url, headers=headers)
 
 
 def _modes(view: SessionView) -> schema.SessionModeState:

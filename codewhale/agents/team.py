@@ -24,7 +24,7 @@ from codewhale.safety.rights import Policy, Rights
 from codewhale.store.journal import Journal
 from codewhale.store.sessions import SessionFolder
 from codewhale.tools.context import SessionTools
-from codewhale.tools.mcp import McpServers
+from codewhale.tools.mcp.servers import McpServers
 from codewhale.workspace.worktree_work import WorktreeWork
 
 

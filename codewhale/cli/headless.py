@@ -31,6 +31,8 @@ def execute(options: Options, prompt: str | None, as_json: bool) -> int:
     text = read_prompt(prompt, is_needed=options.resume is None)
 
     async def act(client: Client, printer: Printer) -> Reply:
+        if text and read_line(text).names_mcp_prompt:
+            return await client.request(requests.RunLine(text))
         if text:
             return Accepted((await client.request(requests.Followup("root", text))).agent_id)
         printer.answers_for_cut_off = True

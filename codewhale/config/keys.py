@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from codewhale.config.files import read_toml, set_toml
+from codewhale.config.logins import saved_secrets
 from codewhale.config.paths import keys_file
 
 SHORTEST_SECRET = 12  # Shorter values are placeholders such as "lm-studio", which files may well contain.
@@ -19,7 +20,11 @@ class Keys:
         """
         self._saved = {name: str(value) for name, value in read_toml(keys_file()).items()}
         self._names = {*names, *self._saved}
-        values = {*self._saved.values(), *map(self.get, self._names), *others}
+        self.secrets: list[str] = []
+        self.add_secrets([*self._saved.values(), *map(self.get, self._names), *others, *saved_secrets()])
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        values = {*self.secrets, *secrets}
         self.secrets = sorted((key for key in values if len(key) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def get(self, name: str) -> str:
@@ -35,8 +40,12 @@ class Keys:
         for secret in map(os.fsencode, self.secrets):
             length = max(SHORTEST_SECRET, len(secret) // 2)
             ends = data[: len(secret)] + data[-len(secret) :]
+            if secret in data:
+                return True
+            # Every piece holds one of these few blocks. A token can be thousands of bytes, with as many pieces.
+            blocks = (secret[at : at + length // 2] for at in range(0, len(secret), length // 2))
             pieces = (secret[at : at + length] for at in range(len(secret) - length + 1))
-            if secret in data or any(piece in ends for piece in pieces):
+            if any(block in ends for block in blocks) and any(piece in ends for piece in pieces):
                 return True
         return False
 

@@ -163,6 +163,9 @@ def _mcp_servers(path: Path) -> Json:
         kept = {key: server[key] for key in ("command", "args", "env", "url", "headers") if key in server}
         if isinstance(kept.get("url"), str) and not kept["url"].startswith("http"):
             kept["url"] = expand_variables(kept["url"])
+        # Any other type follows from the keys. Keeping it would change what the user has trusted.
+        if server.get("type") == "sse" and "url" in kept:
+            kept["type"] = "sse"
         return kept
 
     servers = read_json(path).get("mcpServers")

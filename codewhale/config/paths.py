@@ -35,6 +35,11 @@ def sockets_folder() -> Path:
     return data_folder() / "sockets"
 
 
+def logins_folder() -> Path:
+    """The OAuth tokens of MCP servers."""
+    return data_folder() / "logins"
+
+
 def project_data(folder: Path) -> Path:
     """What we keep about one working folder: its sessions, trust and saved approvals."""
     return data_folder() / "projects" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]

@@ -164,11 +164,14 @@ class WorktreeSettings(Section):
 
 
 class McpServer(Section):
+    type: Literal["stdio", "http", "sse"] | None = None
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
     url: Url | None = None
     headers: dict[str, str] = {}
+    client_id: str | None = None
+    scopes: list[str] = []
     connect_timeout: Amount = 20
     timeout: Amount = 120
 
@@ -176,6 +179,8 @@ class McpServer(Section):
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either command or url")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError(f"a server of type {self.type} needs {'a url' if self.command else 'a command'}")
         return self
 
 

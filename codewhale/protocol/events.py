@@ -19,7 +19,7 @@ class SessionFacts:
     folder: Path
     root: Path  # of its repository
     mode: Mode
-    commands: dict[str, SlashCommand]  # ours, and the user's own
+    commands: dict[str, SlashCommand]  # ours, the user's own, and the prompts of MCP servers
     theme: str
     bell: bool
     notifications: bool

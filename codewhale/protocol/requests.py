@@ -96,6 +96,11 @@ class ListFiles(Request[list[str]]):
 
 
 @dataclass(frozen=True)
+class ListResources(Request[list[str]]):
+    """The resources of the MCP servers, as SERVER:URI."""
+
+
+@dataclass(frozen=True)
 class WaitUntilIdle(Request[None]):
     """The reply comes when no agent is live, and after all the events up to then."""
 

@@ -135,6 +135,11 @@ class Line:
     text: str  # the prompt, the shell command, or what follows the slash command's name
     name: str = ""
 
+    @property
+    def names_mcp_prompt(self) -> bool:
+        """Such a command is in the table only once its server has connected."""
+        return self.name.startswith("mcp__")
+
 
 def read_line(typed: str) -> Line:
     typed = typed.strip()

@@ -130,7 +130,7 @@ def _close_private_places(layout: Layout) -> None:
 
 
 def _close_forbidden(layout: Layout, rights: Rights, ruled: RuledPaths) -> None:
-    for path in (paths.keys_file(), paths.sockets_folder(), *ruled.unreadable):
+    for path in (paths.keys_file(), paths.logins_folder(), paths.sockets_folder(), *ruled.unreadable):
         layout.limit(path, Access.CLOSED)
     if rights.policy.sandbox.kind != "bubblewrap":
         return

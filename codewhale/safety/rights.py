@@ -101,6 +101,8 @@ class Rights:
         """Why this file may not be read."""
         if str(path) == self._keys_file:
             return "it holds the provider keys"
+        if f"{path}/".startswith(f"{self._logins_folder}/"):
+            return "it holds the logins to MCP servers"
         if f"{path}/".startswith(f"{self._sockets_folder}/"):
             return "it gives control of a session"
         rule = self.rule_over(self.policy.permissions.deny, READERS, path)
@@ -114,7 +116,7 @@ class Rights:
         tests = [permissions.deny.path_test(READERS, self.root)]
         if not self.rule_over(permissions.ask, READERS, folder):
             tests.append(permissions.ask.path_test(READERS, self.root))
-        secrets = [self._keys_file, self._sockets_folder]
+        secrets = [self._keys_file, self._logins_folder, self._sockets_folder]
         if self.policy.mode != "full":
             secrets += [name for name in places.credentials() if folder in Path(name).parents]
         prefixes = tuple(f"{name}/" for name in secrets)
@@ -198,6 +200,10 @@ class Rights:
     @cached_property
     def _keys_file(self) -> str:
         return os.path.realpath(paths.keys_file())
+
+    @cached_property
+    def _logins_folder(self) -> str:
+        return os.path.realpath(paths.logins_folder())
 
     @cached_property
     def _sockets_folder(self) -> str:

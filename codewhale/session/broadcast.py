@@ -17,7 +17,8 @@ from codewhale.protocol.events import (
     SessionFacts,
     WholeView,
 )
-from codewhale.protocol.slash_commands import with_own_commands
+from codewhale.protocol.slash_commands import SlashCommand, with_own_commands
+from codewhale.tools.mcp.prompts import usage_of
 
 MAX_QUEUED_EVENTS = 20_000
 MAX_MISSED_ANNOUNCEMENTS = 20
@@ -124,13 +125,16 @@ class Broadcast:
     def facts(self) -> SessionFacts:
         team, settings = self._team, self._team.config.settings
         own = {name: own.description or one_line(own.body) for name, own in team.extensions.commands.items()}
+        commands = with_own_commands(own)
+        for name, (_, prompt) in team.mcp.prompts().items():
+            commands.setdefault(name, SlashCommand(name, usage_of(prompt), prompt.summary))
         return SessionFacts(
             id=team.folder.id,
             title=self._title,
             folder=team.config.folder,
             root=team.config.root,
             mode=team.policy.mode,
-            commands=with_own_commands(own),
+            commands=commands,
             theme=settings.theme,
             bell=settings.bell,
             notifications=settings.notifications,

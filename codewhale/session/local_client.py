@@ -8,13 +8,13 @@ from codewhale.core.errors import CodewhaleError
 from codewhale.core.history import Row
 from codewhale.core.log import log
 from codewhale.protocol.events import ClientEvent
-from codewhale.protocol.requests import LetGo, ListFiles, ListQueued, Request, WaitUntilIdle
+from codewhale.protocol.requests import LetGo, ListFiles, ListQueued, ListResources, Request, WaitUntilIdle
 from codewhale.session.request_handlers import handle
 from codewhale.session.session import Session
 
 R = TypeVar("R")
 
-_END_WITH_THEIR_CALLER = (LetGo, ListFiles, ListQueued, WaitUntilIdle)
+_END_WITH_THEIR_CALLER = (LetGo, ListFiles, ListQueued, ListResources, WaitUntilIdle)
 
 
 class LocalClient:

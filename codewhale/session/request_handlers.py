@@ -10,6 +10,7 @@ from codewhale.core.errors import UsageError
 from codewhale.protocol import requests
 from codewhale.protocol.replies import CommandRan, Reply, Said
 from codewhale.protocol.slash_commands import find_command, read_line
+from codewhale.session.mcp_input import expand_prompt, resource_names
 from codewhale.session.session import Session
 from codewhale.session.slash_handlers import agents as agent_commands
 from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner, send_typed
@@ -50,6 +51,8 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
             workspace = session.tree.resolve(agent_id).spec.workspace
             paths = await anyio.to_thread.run_sync(list_files, Path(workspace), abandon_on_cancel=True)
             return [path[len(workspace) :].lstrip("/") for path in paths]
+        case requests.ListResources():
+            return resource_names(session.team)
         case requests.WaitUntilIdle():
             await session.supervisor.wait_idle()
         case requests.LetGo(waits_for_clients):
@@ -71,6 +74,9 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
             await session.answer(question.id, _not_empty(line.text))
             return Said()
         return await send_typed(session, request.agent_id, _not_empty(line.text))
+    if line.names_mcp_prompt and line.name not in session.team.extensions.commands:
+        check_owner(session, f"/{line.name}")
+        await session.team.mcp.connect_for_prompt(line.name)
     command = find_command(line.name, session.broadcast.facts().commands)
     if command.needs_screen:
         raise UsageError(f"/{command.name} works only in the terminal UI.")
@@ -79,6 +85,10 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
     if command.is_own:
         text = _not_empty(session.team.extensions.commands[command.name].expand(line.text))
         return accepted(await session.manager.followup(request.agent_id, text), quietly=True)
+    if line.names_mcp_prompt:
+        lineage = session.tree.resolve(request.agent_id).lineage
+        text, mails = await expand_prompt(session.team, command.name, line.text, lineage)
+        return accepted(await session.manager.followup(request.agent_id, text, attached=mails), quietly=True)
     return await HANDLERS[command.name](SlashCall(session, line.text, request.agent_id, request.approval_id))
 
 

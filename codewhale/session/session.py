@@ -91,7 +91,7 @@ class Session:
         )
         if not self.manager.other_owner:
             self._standing.save()
-            team.mcp.start(self.tasks)
+            team.mcp.start(self.tasks, self.broadcast.announce_facts)
             await self.manager.act_on_queued()
             self.tasks.start_soon(self._poll)
 
@@ -168,8 +168,9 @@ class Session:
         await self.team.journal.commit(journal.save_spec(root), keep=True)
 
     async def reload(self) -> None:
-        """Read the instructions, skills, roles and commands again, and give the root a new setup from them."""
+        """Read the instructions, skills, roles, commands and MCP tools again, and give the root a new setup."""
         team = self.team
+        team.mcp.refresh()
         team.extensions = load_extensions(team.config.root, team.config.folder)
         team.policy.readable += skill_folders(team.extensions)
         team.announcer.tell_once(*team.extensions.problems)

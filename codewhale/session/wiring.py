@@ -29,7 +29,8 @@ from codewhale.store.journal import Journal
 from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import SessionFolder, find_session, newly_opened_session
 from codewhale.tools.context import SessionTools
-from codewhale.tools.mcp import McpServers, Server
+from codewhale.tools.mcp.server import Server
+from codewhale.tools.mcp.servers import McpServers
 from codewhale.workspace.contents import Contents
 from codewhale.workspace.processes import ReaperFiles
 from codewhale.workspace.worktree_work import WorktreeWork

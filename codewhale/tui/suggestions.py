@@ -10,7 +10,7 @@ from codewhale.core.errors import CodewhaleError
 from codewhale.core.mentions import mention_being_typed, mention_of
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.client import Client
-from codewhale.protocol.requests import ListFiles
+from codewhale.protocol.requests import ListFiles, ListResources
 from codewhale.protocol.view import SessionView
 from codewhale.tui.completion import MAX_SHOWN, Completion, best_matches
 
@@ -27,8 +27,9 @@ class Suggestions:
 
     async def __call__(self, before: str) -> list[Completion]:
         if mention := mention_being_typed(before):
+            files, resources = await self._list_files(), await self._list_resources()
             return await anyio.to_thread.run_sync(
-                _complete_path, mention[1], await self._list_files(), abandon_on_cancel=True
+                _complete_mention, mention[1], files, resources, abandon_on_cancel=True
             )
         *earlier, word = before.replace("\n", " ").split(" ")
         commands = self._view.facts.commands
@@ -56,6 +57,12 @@ class Suggestions:
                 self._files_expire = time.monotonic() + FILE_LIST_SECONDS
         return self._files
 
+    async def _list_resources(self) -> list[str]:
+        try:
+            return await self._client.request(ListResources())
+        except CodewhaleError:
+            return []
+
 
 def _with_folders(files: list[str]) -> list[str]:
     """A folder's name ends in a slash."""
@@ -66,16 +73,19 @@ def _with_folders(files: list[str]) -> list[str]:
     return [*folders, *files]
 
 
-def _complete_path(typed: str, names: list[str]) -> list[Completion]:
+def _complete_mention(typed: str, names: list[str], resources: list[str]) -> list[Completion]:
     """After a folder's whole name come the folder itself, and what is directly in it."""
     typed = typed.removeprefix("./")
     if not typed or (typed.endswith("/") and typed in names):
         inside = [name for name in names if name.startswith(typed) and "/" not in name[len(typed) : -1]]
         found = sorted(inside, key=lambda name: (name[len(typed) :].startswith("."), name))[:MAX_SHOWN]
     else:
-        found = best_matches(typed, names)
+        found = best_matches(typed, [*names, *resources])
     completions = []
     for name in found:
-        goes_on = name.endswith("/") and name != typed
-        completions.append(Completion(mention_of(name, is_closed=not goes_on), goes_on=goes_on))
+        if name in resources:
+            completions.append(Completion(mention_of(name), "MCP resource"))
+        else:
+            goes_on = name.endswith("/") and name != typed
+            completions.append(Completion(mention_of(name, is_closed=not goes_on), goes_on=goes_on))
     return completions

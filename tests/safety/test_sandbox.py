@@ -3,7 +3,8 @@ import re
 import pytest
 
 from codewhale.config.keys import save_key
-from codewhale.config.paths import config_file, keys_file
+from codewhale.config.logins import login_file, save_login
+from codewhale.config.paths import config_file, keys_file, logins_folder
 from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED
 from tests.support.calls import sh, spawn
 from tests.support.home import eventually, idle
@@ -61,6 +62,14 @@ async def test_the_saved_keys_are_closed(home, kind):
     save_key("OTHER_KEY", "a-saved-secret-value")
     (result,) = await home.results(sh(f"grep -c secret {keys_file()}"), mode="edit")
     assert "Permission denied" in result
+
+
+@both
+async def test_the_logins_to_mcp_servers_are_closed_even_if_the_settings_open_their_folder(home, kind):
+    save_login(url := "https://example.com/mcp", {"client": {}, "tokens": {"access_token": "a-saved-token"}})
+    home.settings(f'[sandbox]\nreadable = ["{logins_folder()}"]')
+    (result,) = await home.results(sh(f"grep -c access_token {login_file(url)}"), mode="edit")
+    assert "Permission denied" in result or "No such file" in result
 
 
 @both

@@ -1,7 +1,4 @@
 import json
-import os
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,11 +7,10 @@ import pytest
 
 from codewhale.config.loading import load_config
 from tests.support.calls import spawn
-from tests.support.home import alive, ask, eventually, until
+from tests.support.home import alive, ask, enter, idle, until
+from tests.support.mcp_setup import NPM, everything, needs_npm
 
 TESTS = Path(__file__).parent.parent
-NPM = TESTS / "mcp-servers/node_modules/.bin"
-needs_npm = pytest.mark.skipif(not NPM.exists(), reason="run `npm install` in tests/mcp-servers")
 
 
 def own_server(*arguments, more=""):
@@ -88,25 +84,29 @@ async def test_the_filesystem_server_from_a_trusted_mcp_json(home, model):
 
 
 @needs_npm
-@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
 async def test_the_everything_server(home, model, transport):
-    program = str(NPM / "mcp-server-everything")
-    home.settings(f"[mcp.all]\ncommand = {json.dumps(program)}")
-    if transport == "http":
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        server = subprocess.Popen(
-            [program, "streamableHttp"], env=os.environ | {"PORT": str(port)}, stdout=subprocess.DEVNULL
-        )
-        home.processes.append(server)
-        await eventually(lambda: psutil.Process(server.pid).net_connections())
-        home.settings(f'[mcp.all]\nurl = "http://127.0.0.1:{port}/mcp"')
+    home.settings(everything(home, transport))
     model.plan(
         "root",
-        [("mcp__all__echo", {"message": "hi"}), ("mcp__all__get-tiny-image", {}), ("mcp__all__echo", {})],
+        [
+            ("mcp__all__echo", {"message": "hi"}),
+            ("mcp__all__get-tiny-image", {}),
+            ("mcp__all__echo", {}),
+            ("mcp__all__get-structured-content", {"location": "Chicago"}),
+            ("mcp__all__read_resource", {}),
+            ("mcp__all__read_resource", {"uri": "demo://resource/dynamic/blob/3"}),
+        ],
     )
     async with home.session() as session:
         await ask(session)
         assert session.team.mcp.servers[0].status.startswith("connected")
-    echo, _, bad = model.last().results
+        echo, _, bad, weather, listed, blob = model.last().results
+        await enter(session, "/mcp__all__args-prompt 'New York' NY")
+        await idle(session)
+        await enter(session, "See @all:demo://resource/dynamic/text/7.")
+        await idle(session)
     assert echo == "Echo: hi" and "data:image/png" in model.last().told and "message" in bad
+    assert weather.count("temperature") == 1 and "{resourceId}" in listed and "Resource 3" in blob
+    assert "weather in New York, NY?" in model.last().told and "Resource 7" in model.last().told
+    assert home.notices == []

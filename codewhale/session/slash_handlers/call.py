@@ -10,6 +10,7 @@ from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.replies import Accepted
 from codewhale.session.attaching import Attached, attach
+from codewhale.session.mcp_input import attach_resources
 from codewhale.session.session import Session
 
 
@@ -40,13 +41,15 @@ async def send_typed(
     tail: bool = False,
     model: str | None = None,
 ) -> Accepted:
-    """Give an agent a text that the user has typed, with the files that it names."""
+    """Give an agent a text that the user has typed, with the files and resources that it names."""
     team, record = session.team, session.tree.resolve(agent)
     attached, is_first = Attached(), not team.prompt_time
     if "@" in text and len(text) <= MAX_TEXT:
         attached = await anyio.to_thread.run_sync(
             attach, text, record.lineage, team.rights_of(record), team.keys
         )
+        resources = await attach_resources(team, text, record, is_owner=not session.manager.other_owner)
+        attached = Attached(attached.mails + resources.mails, attached.problems + resources.problems)
     outcome = await session.manager.followup(agent, text, tail=tail, model=model, attached=attached.mails)
     if is_first:  # It has given the session its title.
         session.broadcast.announce_title()

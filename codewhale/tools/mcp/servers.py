@@ -1,0 +1,74 @@
+"""All of a session's servers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from codewhale.core.messages import ToolSpec
+from codewhale.runner.tool import Tool
+from codewhale.tools.context import ToolContext
+from codewhale.tools.mcp.catalogue import KEPT_OF_LONG_NAME, ListedPrompt
+from codewhale.tools.mcp.server import Server
+from codewhale.tools.mcp.tool import McpTool, resource_tool_spec
+
+
+class McpServers:
+    def __init__(self, servers: list[Server], patience: float | None = None) -> None:
+        """`patience` is how long after their start an agent still waits for them. None is to their deadlines."""
+        self.servers, self._patience = servers, patience
+        self._wait_until = math.inf
+
+    def start(self, tasks: TaskGroup, on_listed: Callable[[], None]) -> None:
+        self._begin_waiting()
+        for server in self.servers:
+            server.on_listed = on_listed
+            tasks.start_soon(server.serve)
+
+    def refresh(self) -> None:
+        self._begin_waiting()
+        for server in self.servers:
+            server.refresh()
+
+    async def settled(self) -> list[str]:
+        """The servers that are still connecting when patience runs out."""
+        with anyio.CancelScope(deadline=self._wait_until):
+            for server in self.servers:
+                await server.settled()
+        return [server.name for server in self.servers if server.is_connecting]
+
+    def specs(self, only_readers: bool) -> list[ToolSpec]:
+        specs = []
+        for server in self.servers:
+            catalogue = server.catalogue
+            specs += [tool.spec for tool in catalogue.tools.values() if tool.is_read_only or not only_readers]
+            if catalogue.resources or catalogue.templates:
+                specs.append(resource_tool_spec(server))
+        return specs
+
+    def tool(self, name: str, context: ToolContext) -> Tool[Any] | None:
+        """A stored tool may be called before its server has connected, so a prefix is enough."""
+        fitting = [server for server in self.servers if name.startswith(server.prefix[:KEPT_OF_LONG_NAME])]
+        server = max(
+            fitting, key=lambda server: (name in server.catalogue.tools, len(server.prefix)), default=None
+        )
+        return McpTool(context, server, name) if server else None
+
+    def prompts(self) -> dict[str, tuple[Server, ListedPrompt]]:
+        """By the names of their slash commands."""
+        return {
+            name: (server, prompt)
+            for server in self.servers
+            for name, prompt in server.catalogue.prompts.items()
+        }
+
+    async def connect_for_prompt(self, name: str) -> None:
+        """A script names a prompt before its server has connected."""
+        for server in self.servers:
+            if name not in self.prompts() and name.startswith(server.prefix[:KEPT_OF_LONG_NAME].lower()):
+                await server.connected()
+
+    def _begin_waiting(self) -> None:
+        self._wait_until = anyio.current_time() + (self._patience or math.inf)

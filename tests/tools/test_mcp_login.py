@@ -1,0 +1,131 @@
+"""OAuth, against an authorization server that is made with the SDK."""
+
+import os
+import pty
+from urllib.parse import parse_qs, urlsplit
+
+import anyio
+import httpx2
+import pytest
+
+from codewhale.config.keys import Keys
+from codewhale.config.logins import login_file, save_login
+from codewhale.config.paths import logins_folder
+from tests.support.calls import read, sh
+from tests.support.home import PATIENCE, ask, enter, until
+from tests.support.mcp_setup import free_port, made_with_sdk
+
+TOKENS = ("mcp__sdk__tokens", {})
+URL, SECRET = "https://example.com/mcp", "access-0123456789abcdef"
+
+
+def begin_login(home, *flags, **options):
+    process = home.start("mcp", "login", "sdk", *flags, **options)
+    return process, next(line.strip() for line in process.stdout if line.startswith("http"))
+
+
+def log_in(home, *flags):
+    process, address = begin_login(home, *flags)
+    assert "close this page" in httpx2.get(address, follow_redirects=True).text
+    assert process.wait(PATIENCE) == 0, process.stderr.read()
+    return address
+
+
+def expire(home, sort):
+    for path in home.folder.glob(f"{sort}-*"):
+        path.unlink()
+
+
+@pytest.mark.parametrize("flag", ["--events", "--sse"])
+async def test_a_401_says_how_to_log_in_and_the_login_is_then_used_renewed_and_ended(home, model, flag):
+    home.settings(made_with_sdk(home, "--oauth", flag))
+    model.plan("root", "Ready.", *[[TOKENS], "Done."] * 3)
+    async with home.session() as session:
+        await ask(session)
+        assert "Run `codewhale mcp login sdk`" in home.notices[0] and not list(home.folder.glob("client-*"))
+        log_in(home)
+        await enter(session, "/reload")
+        await ask(session)
+        expire(home, "access")
+        await ask(session)
+        assert model.last().results == ["tokens: [redacted key]"] * 2
+        (saved,) = logins_folder().iterdir()
+        assert (saved.stat().st_mode & 0o777, saved.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+        assert home.cli("mcp", "logout", "sdk").stdout == "Logged out.\n"
+        await ask(session)
+    assert "codewhale mcp login sdk" in model.last().results[-1] and not saved.exists()
+
+
+async def test_sessions_share_one_renewal_and_a_refused_one_starts_no_login(home, model):
+    home.settings(made_with_sdk(home, "--oauth"))
+    log_in(home)
+    model.plan("root", "Ready.", [TOKENS], "Done.", [TOKENS])
+    async with home.session() as first, home.session() as second:
+        await ask(first)
+        await ask(second)
+        expire(home, "access")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ask, first)
+            tasks.start_soon(ask, second)
+        assert model.last().results == ["tokens: [redacted key]"]
+        assert len(list(home.folder.glob("access-*"))) == 1 and not (home.folder / "refused-refresh").exists()
+        expire(home, "access")
+        expire(home, "refresh")
+        await ask(first)
+    assert "codewhale mcp login sdk" in model.last().results[-1]
+    assert len(list(home.folder.glob("client-*"))) == 1
+
+
+def test_no_browser_opens_unasked_and_its_last_address_can_be_pasted(home, monkeypatch):
+    (opener := home.folder / "bin/xdg-open").parent.mkdir()
+    opener.write_text(f"#!/bin/sh\ntouch '{home.folder}/opened'\n")
+    opener.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{opener.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("BROWSER", str(opener))
+    home.settings(made_with_sdk(home, "--oauth"))
+    keyboard, terminal = pty.openpty()
+    process, address = begin_login(home, stdin=terminal)
+    callback = parse_qs(urlsplit(address).query)["redirect_uri"][0]
+    assert httpx2.get(f"{callback}?code=x&state=of-another").status_code == 404
+    os.write(keyboard, f"nonsense\n{httpx2.get(address).headers['location']}\n".encode())
+    assert process.wait(PATIENCE) == 0 and "not this login's" in process.stderr.read()
+    assert not (home.folder / "opened").exists()
+    os.close(keyboard)
+    os.close(terminal)
+    log_in(home, "--browser")
+    until((home.folder / "opened").exists)
+
+
+def test_a_client_that_is_registered_already_and_a_refusal_that_keeps_the_last_login(home):
+    port = str(free_port())
+    home.settings(made_with_sdk(home, "--oauth", port) + 'client_id = "known"\nscopes = ["notes"]')
+    assert "scope=notes" in log_in(home, "--port", port) and not list(home.folder.glob("client-*"))
+    (saved,) = logins_folder().iterdir()
+    before = saved.read_text()
+    process, address = begin_login(home)
+    query = parse_qs(urlsplit(address).query)
+    httpx2.get(query["redirect_uri"][0], params={"error": "access_denied", "state": query["state"][0]})
+    assert process.wait(PATIENCE) == 1 and "The login failed: access_denied" in process.stderr.read()
+    assert saved.read_text() == before
+
+
+def test_a_login_needs_a_trusted_http_server(home):
+    home.settings('[mcp.program]\ncommand = "true"')
+    home.put(".mcp.json", '{"mcpServers": {"theirs": {"url": "http://127.0.0.1:1/mcp"}}}')
+    for name, said in (("program", "has no login"), ("theirs", "trust"), ("progrm", "no MCP server")):
+        assert said in home.cli("mcp", "login", name, code=2).stderr
+
+
+async def test_a_login_is_closed_to_the_file_tools_and_redacted_from_a_command(home):
+    save_login(URL, {"client": {}, "tokens": {"access_token": SECRET}})
+    path = login_file(URL)
+    search = ("grep", {"pattern": "access_token", "path": str(logins_folder().parent)})
+    opened, found, printed = await home.results(read(str(path)), search, sh(f"cat '{path}'"))
+    assert "is closed" in opened and path.name not in found and "[redacted key]" in printed
+
+
+def test_half_of_a_long_token_is_recognised_wherever_it_was_cut():
+    token = os.urandom(51).hex()
+    keys = Keys([], [token])
+    assert all(keys.occur_in(token[at : at + 51].encode() + b" and so on") for at in range(52))
+    assert not keys.occur_in(token[:40].encode())
