@@ -37,6 +37,9 @@ class Budgets(InnerHook):
             spent.append(
                 ("agents.max_seconds", settings.agents.max_seconds, anyio.current_time() - self._began)
             )
+            spent.append(
+                ("its role's limit on turns", record.spec.max_steps, record.steps - record.first_step)
+            )
             if seconds := settings.agents.max_seconds:
                 context.time_limit = TimeLimit(self._began + seconds, _spent("agents.max_seconds", seconds))
         for name, limit, used in spent:

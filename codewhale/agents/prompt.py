@@ -5,7 +5,7 @@ from pathlib import Path
 
 from codewhale.agents.news import news_line
 from codewhale.agents.roles import ROLES, find_role
-from codewhale.config.extensions import Extensions
+from codewhale.config.extensions import Definition, Extensions
 from codewhale.config.keys import Keys
 from codewhale.core.messages import ToolSpec
 from codewhale.core.records import AgentRecord, AgentSpec, Setup
@@ -53,7 +53,7 @@ something else, wait, or end your turn. Check what they claim before you pass it
 def make_setup(
     record: AgentRecord, available: list[ToolSpec], extensions: Extensions, gate: Gate, keys: Keys
 ) -> Setup:
-    spec, deny = record.spec, gate.rights.policy.permissions.deny
+    spec, deny = record.spec, gate.rights.deny
     tools = [
         tool
         for tool in available
@@ -62,8 +62,15 @@ def make_setup(
     sections = [_ENGINEER]
     if any(tool.name == "agent" for tool in tools):
         sections.append(_delegation(extensions))
-    if extensions.skills:
-        sections.append(_skills(extensions))
+    # An agent reads a skill unasked, so one that a rule would ask for is not offered either.
+    rules = (deny, gate.rights.ask)
+    skills = [
+        skill
+        for name, skill in extensions.skills.items()
+        if not any(each.for_names("skill", [name]) for each in rules)
+    ]
+    if skills:
+        sections.append(_skills(skills))
     sections += [
         f"Instructions from {path}:\n{text}" for path, text in extensions.instructions.items() if text
     ]
@@ -80,12 +87,9 @@ def _delegation(extensions: Extensions) -> str:
     return "\n".join([_DELEGATION, "This project's own roles:", *roles])
 
 
-def _skills(extensions: Extensions) -> str:
-    skills = [
-        f"- {name}: {one_line(skill.description, 1024)} ({skill.path})"
-        for name, skill in extensions.skills.items()
-    ]
-    return "\n".join(["Skills. When one fits the task, read its file first:", *skills])
+def _skills(skills: list[Definition]) -> str:
+    lines = [f"- {skill.name}: {one_line(skill.description, 1024)} ({skill.path})" for skill in skills]
+    return "\n".join(["Skills. When one fits the task, read its file first:", *lines])
 
 
 def _role(name: str, extensions: Extensions) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from codewhale.config.extensions import Definition
+from codewhale.config.roles import RoleFile
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Posture
 from codewhale.core.text import nearest
@@ -17,6 +17,8 @@ class Role:
     posture: Posture = field(default_factory=Posture)
     tools: tuple[str, ...] | None = None
     model: str | None = None
+    max_steps: int | None = None
+    wants_worktree: bool = False
 
 
 ROLES = {
@@ -33,13 +35,15 @@ ROLES = {
 }
 
 
-def find_role(name: str, custom: Mapping[str, Definition]) -> Role:
+def find_role(name: str, custom: Mapping[str, RoleFile]) -> Role:
     """A file of a built-in role's name rewords it, and keeps its limits."""
     if definition := custom.get(name):
-        posture = ROLES.get(name, Role()).posture.meet(Posture(denied_tools=definition.disallowed_tools))
+        posture = ROLES.get(name, Role()).posture.meet(definition.posture)
         # Other agents' files say `sonnet` or `inherit`, which name no provider.
         model = definition.model if "/" in (definition.model or "") else None
-        return Role(definition.body, posture, definition.tools, model)
+        return Role(
+            definition.body, posture, definition.tools, model, definition.max_steps, definition.wants_worktree
+        )
     if name not in ROLES:
         known = [*ROLES, *custom]
         raise UsageError(

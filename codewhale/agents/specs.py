@@ -9,10 +9,10 @@ from pathlib import Path
 import anyio
 
 from codewhale.agents.announcer import Announcer
-from codewhale.agents.roles import find_role
+from codewhale.agents.roles import Role, find_role
 from codewhale.agents.worktree_commands import setup_key
-from codewhale.config.extensions import Definition
 from codewhale.config.loading import Config
+from codewhale.config.roles import RoleFile
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord, AgentSpec, Worktree
 from codewhale.core.spellings import ROLE_NAMES, TOOLS, tool_name
@@ -51,7 +51,7 @@ class SpecMaker:
     worktrees_folder: Path
 
     async def for_child(
-        self, parent: AgentSpec, request: SpawnRequest, agent_id: str, roles: Mapping[str, Definition]
+        self, parent: AgentSpec, request: SpawnRequest, agent_id: str, roles: Mapping[str, RoleFile]
     ) -> tuple[AgentSpec, str]:
         """The spec, and anything that the parent should know about it."""
         role_name = request.role.strip().lower() or "worker"
@@ -60,7 +60,20 @@ class SpecMaker:
         role = find_role(role_name, roles)
         if not request.prompt.strip():
             raise UsageError("A child needs a prompt.")
-        model = request.model or self.config.settings.role_models.get(role_name) or role.model or parent.model
+        deny = self.policy.permissions.deny.and_also(parent.posture.deny)
+        spellings = [role_name, *(theirs for theirs, ours in ROLE_NAMES.items() if ours == role_name)]
+        if rule := deny.for_names("agent", spellings):
+            raise UsageError(f"denied: the rule {rule} covers the role {role_name}.")
+        model = (
+            request.model
+            or self.config.settings.role_models.get(role_name)
+            or self._model_of(role, role_name)
+        )
+        model = model or parent.model
+        # One that only reads changes nothing, wherever it is.
+        wants_worktree = request.worktree or (
+            role.wants_worktree and not role.posture.meet(parent.posture).under(self.policy.mode).read_only
+        )
         self.providers.model(model)
         tools = _allowed_tools(request.allowed_tools, role.tools)
         if role_name == "custom" and tools is None:
@@ -79,12 +92,13 @@ class SpecMaker:
             posture=role.posture.meet(parent.posture).under(self.policy.mode),
             workspace=str(workspace),
             claim=claim or parent.claim,
-            claim_holder=agent_id if claim or request.worktree else parent.claim_holder,
+            claim_holder=agent_id if claim or wants_worktree else parent.claim_holder,
             worktree=parent.worktree,
-            former_checkouts=() if request.worktree else parent.former_checkouts,
+            former_checkouts=() if wants_worktree else parent.former_checkouts,
             depth=parent.depth + 1,
+            max_steps=role.max_steps,
         )
-        if not request.worktree:
+        if not wants_worktree:
             return spec, ""
         if parent.posture.under(self.policy.mode).read_only:
             raise UsageError("A child that can only read needs no worktree.")
@@ -145,6 +159,18 @@ class SpecMaker:
         return spec.model_copy(
             update={"model": model or spec.model, "posture": spec.posture.under(self.policy.mode)}
         )
+
+    def _model_of(self, role: Role, name: str) -> str | None:
+        """A role that was written for another agent may name a provider that the user has only there."""
+        if role.model:
+            try:
+                self.providers.model(role.model)
+            except UsageError:
+                self.announcer.tell_once(
+                    f"The role {name} runs on its parent's model, since {role.model} is not set up."
+                )
+                return None
+        return role.model
 
     def check_depth(self, depth: int) -> None:
         if depth > (ceiling := self.config.settings.agents.max_depth):

@@ -11,7 +11,7 @@ from pathlib import Path
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.budgets import Spending
 from codewhale.agents.claims import Claims
-from codewhale.agents.command_hooks import HookRunner
+from codewhale.agents.hook_runner import HookRunner
 from codewhale.config.extensions import Extensions
 from codewhale.config.keys import Keys
 from codewhale.config.loading import Config

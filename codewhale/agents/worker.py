@@ -89,7 +89,7 @@ class Worker(InnerHook):
         self._compaction = Compaction(self._journal_hook.words, self._describe_state)
         self._hooks = [
             self._journal_hook, TextCalls(), news, JobEndings(self.tool_context, messages.NOTICE), mailbox, self, Brake(),
-            CommandHooks(record, team.hooks), budgets, self._compaction,
+            CommandHooks(record, team.hooks, self.tool_context.gate), budgets, self._compaction,
         ]  # fmt: skip
 
     async def work(self) -> str:

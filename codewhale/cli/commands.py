@@ -274,20 +274,30 @@ def doctor(model: str | None, live: bool) -> None:
 def trust(yes: bool) -> None:
     """Accept this project's own settings: its mode, allow rules, providers, hooks and MCP servers."""
     from codewhale.config.loading import load_config
+    from codewhale.config.overview import Overview
 
-    config = load_config(Path.cwd())
-    if not config.untrusted:
+    overview = Overview.of(load_config(Path.cwd()))
+    if not overview.trust_notice():
         click.echo("This project has no settings that wait for trust.")
         return
-    click.echo(printable(config.describe_untrusted()))
+    click.echo(printable(overview.describe_untrusted()))
     if yes or click.confirm("Trust these? They can run commands as you", abort=True):
-        config.trust()
+        overview.trust()
         click.echo("Trusted, until they change.")
 
 
 @codewhale.group()
 def mcp() -> None:
-    """Log in to an MCP server, or out of it."""
+    """Use another agent's MCP servers, or log in to one."""
+
+
+@mcp.command()
+@click.argument("names", nargs=-1, required=True)
+def use(names: tuple[str, ...]) -> None:
+    """Switch on servers that are set up for Claude Code, Codex or opencode. '*' is all of them."""
+    from codewhale.config.overview import switch_on_servers
+
+    click.echo(printable(switch_on_servers(Path.cwd(), names)))
 
 
 @mcp.command()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,6 +51,24 @@ def read_toml(path: Path) -> Json:
 
 def read_json(path: Path, limit: int = MAX_FILE_BYTES) -> Json:
     return _read_table(path, json.loads, limit)
+
+
+def read_json_with_comments(path: Path, limit: int = MAX_FILE_BYTES) -> Json:
+    """Also with a comma too many, as editors allow. An empty file is an empty table."""
+
+    def parse(text: str) -> Any:
+        import pyjson5
+
+        try:
+            return pyjson5.decode(text, maxdepth=100)
+        except pyjson5.Json5Exception as error:
+            if isinstance(error, pyjson5.Json5EOF) and "No JSON data found" in str(error):
+                return {}
+            place = re.search(r"near (\d+)", str(error))
+            line = text.count("\n", 0, int(place[1]) - 1) + 1 if place else 1
+            raise ValueError(f"this is not JSON, near line {line}.") from error
+
+    return _read_table(path, parse, limit)
 
 
 def explain(error: ValidationError) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from codewhale.config import paths
-from codewhale.config.files import explain, read_json, read_text, read_toml, set_toml, validate
-from codewhale.config.settings import Settings
+from codewhale.config.files import explain, read_text, read_toml, set_toml, validate
+from codewhale.config.others import claude_code, codex, opencode
+from codewhale.config.others import servers as other_servers
+from codewhale.config.others.found import Found
+from codewhale.config.report import Report
+from codewhale.config.settings import OtherAgents, Settings
 from codewhale.core.approvals import GrantKind
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
@@ -30,21 +33,10 @@ class Config:
     settings: Settings
     sources: dict[str, Path]  # by dotted key
     untrusted: Json  # what the project asks for and has not been granted
+    others: Found  # what the user has set up for other agents
 
-    @property
-    def trust_notice(self) -> str | None:
-        if not self.untrusted:
-            return None
-        return (
-            f"This project's settings for {', '.join(self.untrusted)} ({paths.PROJECT_FILE}, {paths.MCP_FILE}) "
-            "are ignored until you trust them: use /trust, or `codewhale trust`."
-        )
-
-    def describe_untrusted(self) -> str:
-        return "\n".join(f"{key} = {json.dumps(value)}" for key, value in flatten(self.untrusted))
-
-    def trust(self) -> None:
-        set_toml(paths.grants_file(self.root), ["trusted"], _fingerprint(self.untrusted))
+    def new_report(self) -> Report:
+        return Report(self.root, self.others.report.trusted)
 
     def saved_grants(self) -> dict[GrantKind, list[str]]:
         """What the user has allowed for good in this project."""
@@ -59,26 +51,38 @@ class Config:
         set_toml(paths.grants_file(self.root), [kind], list(dict.fromkeys(texts)))
 
 
-def load_config(folder: Path) -> Config:
+def load_config(folder: Path, lists_all_servers: bool = False, needs_rules: bool = True) -> Config:
+    """Whoever runs no tool can do without `needs_rules`, and is then not stopped by another agent's broken file."""
     root = paths.repository_root(folder)
     user = _checked(read_toml(paths.config_file()), paths.config_file())
     project_file, mcp_file = root / paths.PROJECT_FILE, root / paths.MCP_FILE
-    grants_file = paths.grants_file(root)
     harmless, privileged = _split_by_privilege(_checked(read_toml(project_file), project_file), user)
-    servers = _checked(_mcp_servers(mcp_file), mcp_file)
-    grants = read_toml(grants_file)
+    grants = read_toml(paths.grants_file(root))
 
-    layers = [(paths.config_file(), user), (project_file, harmless)]
-    untrusted = _merge(servers, privileged)
-    if grants.get("trusted") == _fingerprint(untrusted):
-        layers += [(mcp_file, servers), (project_file, privileged)]
+    others = Found(Report(root, frozenset(grants.get("trusted_items", []))))
+    # Only the user's own settings can say this, since a project must not switch off the user's restrictions.
+    wishes, shared = OtherAgents.model_validate(user.get("other_agents", {})), []
+    if wishes.read:
+        for reader in (claude_code, codex, opencode) if needs_rules else ():
+            reader.read(others, folder)
+        shared = other_servers.shared_servers(others, mcp_file)
+        if shared or wishes.mcp or lists_all_servers:
+            claude_code.read_state(others, folder)
+    # Trust is given to all of `.mcp.json`, so that it lasts when one of its servers is switched off.
+    listed, enabled = other_servers.tables_of(others, shared)
+    theirs = other_servers.switched_on(others, wishes.mcp)
+
+    layers = [(paths.config_file(), {"mcp": theirs}), (paths.config_file(), user), (project_file, harmless)]
+    untrusted = _merge({"mcp": listed} if listed else {}, privileged)
+    if grants.get("trusted") == fingerprint(untrusted):
+        layers += [(mcp_file, {"mcp": enabled}), (project_file, privileged)]
         untrusted = {}
 
     merged: Json = {}
     for _, layer in layers:
         merged = _merge(merged, layer)
     sources = {key: path for path, layer in layers for key, _ in flatten(layer)}
-    return Config(folder, root, validate(Settings, merged, project_file), sources, untrusted)
+    return Config(folder, root, validate(Settings, merged, project_file), sources, untrusted, others)
 
 
 def flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -89,14 +93,7 @@ def flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def expand_variables(text: str) -> str:
-    """`${NAME}` and `${NAME:-default}`, as `.mcp.json` files use them."""
-    return re.sub(
-        r"\$\{(\w+)(?::-([^}]*))?\}", lambda match: os.environ.get(match[1]) or match[2] or "", text
-    )
-
-
-def _fingerprint(table: Json) -> str:
+def fingerprint(table: Json) -> str:
     return hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
 
 
@@ -125,6 +122,8 @@ def _split_by_privilege(project: Json, user: Json) -> tuple[Json, Json]:
     harmless: Json = {}
     privileged: Json = {}
     for key, value in project.items():
+        if key == "other_agents":
+            raise UsageError(f"{paths.PROJECT_FILE}: [other_agents] belongs in {paths.config_file()}.")
         if key in _LIMITS:
             present = getattr(Settings.model_validate(user), key)
             for name, limit in value.items():
@@ -143,7 +142,8 @@ def _split_by_privilege(project: Json, user: Json) -> tuple[Json, Json]:
 def _merge(base: Json, layer: Json) -> Json:
     merged = dict(base)
     for key, value in layer.items():
-        if key == "mcp":  # A server is replaced whole, because a mix of two definitions would not work.
+        if key == "mcp" and isinstance(value, dict):
+            # A server is replaced whole, because a mix of two definitions would not work.
             merged[key] = {**base.get(key, {}), **value}
         elif isinstance(value, dict):
             merged[key] = _merge(base.get(key, {}), value)
@@ -152,23 +152,3 @@ def _merge(base: Json, layer: Json) -> Json:
         else:
             merged[key] = value
     return merged
-
-
-def _mcp_servers(path: Path) -> Json:
-    """Other programs share this file, so keys that are not ours are passed over."""
-
-    def ours(server: Any) -> Any:
-        if not isinstance(server, dict):
-            return server
-        kept = {key: server[key] for key in ("command", "args", "env", "url", "headers") if key in server}
-        if isinstance(kept.get("url"), str) and not kept["url"].startswith("http"):
-            kept["url"] = expand_variables(kept["url"])
-        # Any other type follows from the keys. Keeping it would change what the user has trusted.
-        if server.get("type") == "sse" and "url" in kept:
-            kept["type"] = "sse"
-        return kept
-
-    servers = read_json(path).get("mcpServers")
-    if not isinstance(servers, dict):
-        return {"mcp": servers} if servers else {}
-    return {"mcp": {name: ours(server) for name, server in servers.items()}} if servers else {}

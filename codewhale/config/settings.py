@@ -168,6 +168,7 @@ class McpServer(Section):
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
+    cwd: str = "."
     url: Url | None = None
     headers: dict[str, str] = {}
     client_id: str | None = None
@@ -191,6 +192,11 @@ class CommandHook(Section):
     timeout: Amount = 30
 
 
+class OtherAgents(Section):
+    read: bool = True
+    mcp: list[str] = []  # the names of their servers that are to be started, or "*"
+
+
 class Settings(Section):
     model: str | None = None
     mode: Annotated[Mode, _AnyCase] = "ask"
@@ -209,3 +215,4 @@ class Settings(Section):
     worktrees: WorktreeSettings = Field(default_factory=WorktreeSettings)
     mcp: dict[str, McpServer] = {}
     hooks: list[CommandHook] = []
+    other_agents: OtherAgents = Field(default_factory=OtherAgents)

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from codewhale.core.messages import Attachment, Frozen, Source, Str, ToolSpec, Usage
+from codewhale.core.rules import Rule
 
 Mode = Literal["plan", "ask", "edit", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -41,12 +42,17 @@ class Posture(Frozen):
     read_only: bool = False
     denied_tools: tuple[str, ...] = ()
     shell: Shell = "full"
+    # A role's own rules, which hold beside the session's.
+    deny: tuple[Rule, ...] = Field(default=(), exclude_if=lambda rules: not rules)
+    ask: tuple[Rule, ...] = Field(default=(), exclude_if=lambda rules: not rules)
 
     def meet(self, other: "Posture") -> "Posture":
         return Posture(
             read_only=self.read_only or other.read_only,
             denied_tools=tuple(sorted({*self.denied_tools, *other.denied_tools})),
             shell=min(self.shell, other.shell, key=get_args(Shell).index),
+            deny=tuple(dict.fromkeys([*self.deny, *other.deny])),
+            ask=tuple(dict.fromkeys([*self.ask, *other.ask])),
         )
 
     def under(self, mode: Mode) -> "Posture":
@@ -92,6 +98,7 @@ class AgentSpec(Frozen):
     former_checkouts: tuple[str, ...] = ()  # A fork's history names these, and its calls must not.
     race: Race | None = None
     depth: int = 0
+    max_steps: int | None = Field(default=None, exclude_if=lambda steps: steps is None)  # its role's
     setup: str | None = None  # the id of its Setup
 
     def checkout(self, otherwise: Path) -> Path:

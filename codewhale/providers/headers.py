@@ -5,8 +5,8 @@ import re
 
 from codewhale import __version__
 from codewhale.config.keys import Keys
-from codewhale.config.loading import expand_variables
 from codewhale.config.settings import ProviderSettings
+from codewhale.config.variables import expand_variables
 from codewhale.core.errors import UsageError
 from codewhale.providers.presets import Preset
 

@@ -55,7 +55,7 @@ class Agent:
         parameters: Json | None = None,
     ) -> None:
         if isinstance(model, str):
-            model = Providers(load_config(Path.cwd()).settings).model(model)
+            model = Providers(load_config(Path.cwd(), needs_rules=False).settings).model(model)
         self._model = model
         by_name: dict[str, Tool[Any]] = {}
         for given in tools:

@@ -52,15 +52,13 @@ class Cleared:
 
 
 async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool) -> Cleared:
-    rights, permissions = gate.rights, gate.rights.policy.permissions
-    has_rules = any(
-        rules.patterns("shell", *READERS, *WRITERS) for rules in (permissions.deny, permissions.ask)
-    )
-    if is_unlimited(rights) and not has_rules and not permissions.ask.for_tool("shell"):
+    rights = gate.rights
+    has_rules = any(rules.patterns("shell", *READERS, *WRITERS) for rules in (rights.deny, rights.ask))
+    if is_unlimited(rights) and not has_rules and not rights.ask.for_tool("shell"):
         return Cleared(command, None)  # there is nothing to check, so it is not even parsed
     line = inline_messages(command)
     parsed = parse(without_message_input(line))
-    possible = disguises(parsed)
+    possible = replace(disguises(parsed), line=line)
     _check_deny_rules(rights, possible)
     review = await anyio.to_thread.run_sync(review_command, rights, parsed, possible)
     facts = gather_facts(rights, review, unsandboxed)
@@ -90,8 +88,8 @@ async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool)
 
 
 def _check_deny_rules(rights: Rights, possible: Parsed) -> None:
-    deny = rights.policy.permissions.deny
-    if rule := next(filter(None, map(deny.for_words, possible.parts)), None):
+    deny = rights.deny
+    if rule := next(filter(None, map(deny.for_words, possible.parts)), None) or deny.for_line(possible.line):
         raise ToolError(f"denied by the rule {rule}.")
     if possible.opaque and deny.patterns("shell"):
         raise ToolError(

@@ -130,11 +130,11 @@ def _refused_paths(rights: Rights, output: str) -> Iterator[Path]:
 
 def _why_closed(rights: Rights, path: Path, may_write: bool) -> str | None:
     """The causes that neither sandbox.writable nor sandbox.readable would lift."""
-    permissions, name = rights.policy.permissions, rights.show(path)
+    name = rights.show(path)
     tools = (*READERS, *WRITERS) if may_write else READERS
-    if rule := rights.rule_over(permissions.deny, tools, path):
+    if rule := rights.rule_over(rights.deny, tools, path):
         return f"the rule {rule} in permissions.deny covers {name}"
-    if rule := rights.rule_over(permissions.ask, tools, path):
+    if rule := rights.rule_over(rights.ask, tools, path):
         return f"the rule {rule} in permissions.ask covers {name}; use a file tool, which asks the user"
     if not may_write:
         return None

@@ -42,7 +42,7 @@ def review_command(rights: Rights, parsed: Parsed, possible: Parsed) -> Review:
     known_reader = plain and all(map(is_read_only, parsed.parts))
 
     ask_rule, unchecked = _matching_ask_rule(rights, possible, named, known_reader), False
-    if not ask_rule and possible.opaque and (patterns := permissions.ask.patterns("shell")):
+    if not ask_rule and possible.opaque and (patterns := rights.ask.patterns("shell")):
         ask_rule, unchecked = patterns[0][0], True
 
     ruled = RuledPaths([], [])
@@ -85,9 +85,9 @@ def is_unlimited(rights: Rights) -> bool:
 
 
 def _matching_ask_rule(rights: Rights, possible: Parsed, named: list[Path], known_reader: bool) -> str | None:
-    ask = rights.policy.permissions.ask
+    ask = rights.ask
     tools = READERS if known_reader else (*READERS, *WRITERS)
-    found = [ask.for_tool("shell"), *map(ask.for_words, possible.parts)]
+    found = [ask.for_tool("shell"), ask.for_line(possible.line), *map(ask.for_words, possible.parts)]
     found += [rights.rule_over(ask, tools, path) for path in named]
     return next(filter(None, found), None)
 

@@ -59,6 +59,7 @@ class Parsed:
     parts: list[list[str]] = field(default_factory=list)  # the words of each simple command, nested ones too
     plain: bool = True  # it is all literal words: no substitution, variable or redirection into a file
     opaque: bool = False  # it could not be parsed, or the name of a command is computed
+    line: str = ""  # as it was given, where it is known
 
 
 @cache

@@ -29,12 +29,9 @@ class RuledPaths:
     @classmethod
     def find(cls, rights: Rights, approved: Collection[Path]) -> "RuledPaths":
         """What an ask rule covers is closed too, unless the user has `approved` a command that names it."""
-        permissions = rights.policy.permissions
 
         def covered(tools: tuple[str, ...]) -> list[Path]:
-            denied, asking = (
-                covered_paths(rules, tools, rights.root) for rules in (permissions.deny, permissions.ask)
-            )
+            denied, asking = (covered_paths(rules, tools, rights.root) for rules in (rights.deny, rights.ask))
             unapproved = (path for path in asking if not any(name.is_relative_to(path) for name in approved))
             return list(itertools.islice(itertools.chain(denied, unapproved), MAX_CLOSED + 1))
 
@@ -104,11 +101,11 @@ def keep_masks_from_git(rights: Rights, ruled: RuledPaths, confinement: Confinem
 
 def landlock_suffices(rights: Rights) -> bool:
     """Landlock cannot close a part of a folder that it opens for writing."""
-    permissions, writable = rights.policy.permissions, _writable(rights)
+    writable = _writable(rights)
     closed = [*rights.others_claims(), paths.config_folder().resolve(), paths.data_folder()]
     if any(is_under(path, writable) for path in (*closed, *map(Path, places.credentials()))):
         return False
-    return not any(rules.patterns(*READERS, *WRITERS) for rules in (permissions.deny, permissions.ask))
+    return not any(rules.patterns(*READERS, *WRITERS) for rules in (rights.deny, rights.ask))
 
 
 def _writable(rights: Rights) -> list[Path]:

@@ -57,9 +57,9 @@ class Gate:
     async def check_fetch(self, call: Call, url: str, host: str, approved: bool) -> bool:
         """Whether the user has approved this host, before or now. A rule may cover less than a host."""
         permissions = self.rights.policy.permissions
-        if rule := permissions.deny.for_url(url, host):
+        if rule := self.rights.deny.for_url(url, host):
             raise ToolError(f"denied: the rule {rule} covers {url}.")
-        ask_rule = permissions.ask.for_tool("fetch") or permissions.ask.for_url(url, host)
+        ask_rule = self.rights.ask.for_tool("fetch") or self.rights.ask.for_url(url, host)
         free = self.rights.free_to_use("fetch") or permissions.allow.for_url(url, host)
         if approved or (free and not ask_rule):
             return approved
@@ -70,7 +70,10 @@ class Gate:
 
     async def check_call(self, call: Call, tool: str, arguments: str, harmless: bool = False) -> None:
         """For a tool that no path or command describes. A harmless one asks only under an ask rule."""
-        ask_rule = self.rights.policy.permissions.ask.for_tool(tool)
+        # A rule that asks before one role asks before all, since the role is not known here.
+        ask_rule = self.rights.ask.for_tool(tool) or next(
+            (label for label, _ in self.rights.ask.patterns(tool)), None
+        )
         if not call.begun and (ask_rule or not (harmless or self.rights.free_to_use(tool))):
             offers = [Offer("always", (tool,)), Offer("session", (tool,))]
             is_covered = partial(self.rights.free_to_use, tool)
@@ -109,7 +112,7 @@ class Gate:
         )
 
     def _ask_rule(self, tools: tuple[str, ...], path: Path) -> str | None:
-        rules = self.rights.policy.permissions.ask
+        rules = self.rights.ask
         return next(filter(None, map(rules.for_tool, tools)), None) or self.rights.rule_over(
             rules, tools, path
         )

@@ -1,14 +1,15 @@
-"""The paths that decide what runs with the user's rights: git's data, and our own settings."""
+"""The paths that decide what runs with the user's rights: git's data, our own settings, and other agents'."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from codewhale.config import paths
+from codewhale.config.others import places as others
 from codewhale.safety import git_folders
 from codewhale.safety.sandbox.places import config_home
 
-SETTINGS_NAMES = (".codewhale", paths.PROJECT_FILE, paths.MCP_FILE)
+SETTINGS_NAMES = (".codewhale", paths.PROJECT_FILE, paths.MCP_FILE, *others.PROJECT_NAMES)
 GUARDED_NAMES = (".git", *SETTINGS_NAMES)
 _MAX_LINKS = 40  # as many as the kernel follows
 
@@ -19,6 +20,7 @@ def guarded_paths(root: Path, folders: Iterable[Path] = ()) -> list[Path]:
     found += [folder / ".git" for folder in git_folders.submodules(root)]
     found += git_folders.config_files(root, config_home())
     found += [paths.config_folder(), paths.config_file(), paths.keys_file()]
+    found += others.deciding_paths(list({root, *folders}))
     if folder := git_folders.git_folder(root):
         found.append(folder)
     return [path for path in found if os.path.lexists(path)]

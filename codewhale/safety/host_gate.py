@@ -30,9 +30,9 @@ class HostGate:
 
     async def check(self, host: str, port: int) -> None:
         permissions, entry = self._gate.rights.policy.permissions, entry_for(host, port)
-        if rule := permissions.deny.for_url(f"https://{entry}/", host):
+        if rule := self._gate.rights.deny.for_url(f"https://{entry}/", host):
             raise ToolError(f"denied: the rule {rule} covers {entry}.")
-        ask_rule = permissions.ask.for_url(f"https://{entry}/", host)
+        ask_rule = self._gate.rights.ask.for_url(f"https://{entry}/", host)
         if (permissions.hosts.covers(host, port) or self._is_full_mode()) and not ask_rule:
             return
         if entry not in self._answers:

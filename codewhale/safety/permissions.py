@@ -18,8 +18,8 @@ class Permissions:
     def __init__(self, config: Config, for_session: Iterable[Iterable[str]] = ()) -> None:
         """`for_session` is what an earlier owner of this session saved of the attribute of that name."""
         self._config = config
-        self.ask = RuleSet(config.settings.permissions.ask, restricts=True)
-        self.deny = RuleSet(config.settings.permissions.deny, restricts=True)
+        self.ask = RuleSet([*config.settings.permissions.ask, *config.others.rules["ask"]], restricts=True)
+        self.deny = RuleSet([*config.settings.permissions.deny, *config.others.rules["deny"]], restricts=True)
         self.hosts = HostList()
         self.for_session = [Grant._make(grant) for grant in for_session]
         self._apply()
@@ -47,5 +47,5 @@ class Permissions:
         settings, grants = self._config.settings, [*self.saved(), *self.for_session]
         rules = [grant.text for grant in grants if grant.kind == "allow"]
         hosts = [grant.text for grant in grants if grant.kind == "allow_hosts"]
-        self.allow = RuleSet([*settings.permissions.allow, *rules])
+        self.allow = RuleSet([*settings.permissions.allow, *self._config.others.rules["allow"], *rules])
         self.hosts.replace([*settings.sandbox.allow_hosts, *hosts])

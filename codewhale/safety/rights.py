@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from codewhale.config import paths
+from codewhale.config.others import places as others
 from codewhale.core.errors import ToolError
 from codewhale.core.records import Mode, Posture
 from codewhale.safety.guarded import guarded_paths, has_guarded_name
@@ -44,6 +45,15 @@ class Rights:
     def posture(self) -> Posture:
         return self.own_posture.under(self.policy.mode)
 
+    @cached_property
+    def deny(self) -> RuleSet:
+        """The session's rules, and its role's."""
+        return self.policy.permissions.deny.and_also(self.own_posture.deny)
+
+    @cached_property
+    def ask(self) -> RuleSet:
+        return self.policy.permissions.ask.and_also(self.own_posture.ask)
+
     @property
     def is_sandboxed(self) -> bool:
         """Whether its commands run in a sandbox as a rule."""
@@ -52,7 +62,7 @@ class Rights:
 
     def refusal(self, tool: str) -> str | None:
         """Why no call of this tool may run."""
-        if rule := self.policy.permissions.deny.for_tool(tool):
+        if rule := self.deny.for_tool(tool):
             return f"denied by the rule {rule}."
         if not may_use(tool, self.own_posture, self.allowed_tools):
             return f"this agent's role does not allow {tool}."
@@ -91,7 +101,7 @@ class Rights:
         for path in (spelled, real):
             if why := self.hidden(path):
                 raise ToolError(f"denied: {name} is closed, since {why}.")
-            if writing and (rule := self.rule_over(self.policy.permissions.deny, WRITERS, path)):
+            if writing and (rule := self.rule_over(self.deny, WRITERS, path)):
                 raise ToolError(f"denied: the rule {rule} covers {name}.")
         if writing:
             self.check_claims(real)
@@ -105,17 +115,16 @@ class Rights:
             return "it holds the logins to MCP servers"
         if f"{path}/".startswith(f"{self._sockets_folder}/"):
             return "it gives control of a session"
-        rule = self.rule_over(self.policy.permissions.deny, READERS, path)
+        rule = self.rule_over(self.deny, READERS, path)
         return rule and f"the rule {rule} covers it"
 
     def visible(self, files: Iterable[str], folder: Path) -> Iterator[str]:
         """Those of a folder's real files that a search of it may read. One that would ask has to be named."""
-        permissions = self.policy.permissions
         if not folder.is_relative_to(self.root):
             files = (file for file in files if not self.hidden(file))
-        tests = [permissions.deny.path_test(READERS, self.root)]
-        if not self.rule_over(permissions.ask, READERS, folder):
-            tests.append(permissions.ask.path_test(READERS, self.root))
+        tests = [self.deny.path_test(READERS, self.root)]
+        if not self.rule_over(self.ask, READERS, folder):
+            tests.append(self.ask.path_test(READERS, self.root))
         secrets = [self._keys_file, self._logins_folder, self._sockets_folder]
         if self.policy.mode != "full":
             secrets += [name for name in places.credentials() if folder in Path(name).parents]
@@ -169,8 +178,12 @@ class Rights:
         ):
             return True  # a worktree lies in the data folder too, but is not ours
         secrets = [Path(name) for name in places.credentials() if not self.root.is_relative_to(name)]
-        targets = [Path(os.path.realpath(guarded)) for guarded in guarded_paths(self.root)]
-        return has_guarded_name(path) or is_under(path, [*targets, *secrets, paths.config_folder().resolve()])
+        targets = [Path(os.path.realpath(guarded)) for guarded in guarded_paths(self.root, [self.area])]
+        # The repository itself may lie in such a folder, as Claude Code's worktrees do.
+        named = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+        return has_guarded_name(named) or is_under(
+            path, [*targets, *others.users_folders(self.root), *secrets, paths.config_folder().resolve()]
+        )
 
     def own_places(self) -> list[Path]:
         """Where `edit` mode lets it write: its claim or its workspace, as far as that lies in its area."""

@@ -8,30 +8,54 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from codewhale.config.settings import parse_rule
+from codewhale.core.rules import Rule
 from codewhale.safety.commands import Wildcard, spelled
 from codewhale.safety.patterns import alternatives, compiled
 
 READERS = ("read", "grep", "glob")
 WRITERS = ("write", "edit")
+_OPERATOR = re.compile(r"[|&;<>]+")
+
+
+class _Entry(NamedTuple):
+    label: str
+    tool: str
+    pattern: str | None
+    unless: "RuleSet | None" = None
 
 
 class RuleSet:
-    def __init__(self, rules: Iterable[str], restricts: bool = False) -> None:
-        self._rules = {rule: parse_rule(rule) for rule in rules}
-        self._restricts = restricts
+    """Each test gives the label of the first rule that applies, which for one of our own is its text."""
+
+    def __init__(self, rules: Iterable[str | Rule], restricts: bool = False) -> None:
+        self._given, self._restricts = list(rules), restricts
+        self._entries = list(map(_entry, self._given))
+
+    def and_also(self, rules: Iterable[Rule]) -> "RuleSet":
+        return RuleSet([*self._given, *rules], self._restricts) if rules else self
 
     def for_tool(self, tool: str) -> str | None:
         """The rule that covers every call of this tool. `mcp__docs` covers all of that server's."""
-        for rule, (name, pattern) in self._rules.items():
-            if not pattern and (fnmatchcase(tool, name) or tool.startswith(f"{name}__")):
-                return rule
+        for label, name, pattern, unless in self._entries:
+            is_named = fnmatchcase(tool, name) or tool.startswith(f"{name}__")
+            if is_named and not pattern and not (unless and unless.for_tool(tool)):
+                return label
         return None
 
     def patterns(self, *tools: str) -> list[tuple[str, str]]:
-        return [(rule, pattern) for rule, (name, pattern) in self._rules.items() if pattern and name in tools]
+        return [(label, pattern) for label, pattern, _ in self._with_patterns(*tools)]
+
+    def for_names(self, tool: str, names: list[str]) -> str | None:
+        """For a role or a skill, by any of the names that it goes by."""
+        for label, pattern, unless in self._with_patterns(tool):
+            is_named = any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
+            if is_named and not (unless and unless.for_names(tool, names)):
+                return label
+        return self.for_tool(tool)
 
     def for_path(self, tools: tuple[str, ...], path: Path | str, root: Path) -> str | None:
         return self.path_test(tools, root)(str(path))
@@ -39,18 +63,20 @@ class RuleSet:
     def path_test(self, tools: tuple[str, ...], root: Path) -> Callable[[str], str | None]:
         """From a path to the rule that covers it. Patterns are as in .gitignore, from `root`, or absolute."""
         fold = str.lower if self._restricts else str  # macOS opens .ENV as .env
-        patterns = [(rule, os.path.expanduser(pattern)) for rule, pattern in self.patterns(*tools)]
-        tests = [
-            (rule, pattern.startswith("/"), _path_pattern(fold(pattern)).match) for rule, pattern in patterns
-        ]
+        tests = []
+        for label, pattern, unless in self._with_patterns(*tools):
+            pattern = os.path.expanduser(pattern)
+            is_exception = unless.path_test(tools, root) if unless else None
+            tests.append((label, pattern.startswith("/"), _path_pattern(fold(pattern)).match, is_exception))
         prefix = os.path.join(root, "")
 
         def covers(path: str) -> str | None:
             inside = path.startswith(prefix)
-            for rule, absolute, matches in tests:
+            for label, absolute, matches, is_exception in tests:
                 start = len(prefix) if inside and not absolute else 1
-                if (inside or absolute or self._restricts) and matches(fold(path[start:])):
-                    return rule
+                applies = (inside or absolute or self._restricts) and matches(fold(path[start:]))
+                if applies and not (is_exception and is_exception(path)):
+                    return label
             return None
 
         return covers
@@ -60,13 +86,23 @@ class RuleSet:
         if self._restricts:
             lines.append(" ".join(words))
         literal = self._restricts or not any(isinstance(word, Wildcard) for word in words)
-        for rule, pattern in self.patterns("shell"):
+        for label, pattern, unless in self._with_patterns("shell"):
             pattern = re.sub(r":\*$", " *", pattern)  # as Claude Code writes it
             forms = (pattern, pattern.removesuffix(" *"))
-            if any(fnmatchcase(line, form) for line in lines for form in forms) or (
-                literal and words == _split(pattern)
+            applies = any(fnmatchcase(line, form) for line in lines for form in forms)
+            if (applies or (literal and words == _split(pattern))) and not (
+                unless and unless.for_words(words)
             ):
-                return rule
+                return label
+        return None
+
+    def for_line(self, line: str) -> str | None:
+        """A restriction such as `curl * | sh` spans several commands, so it is looked for in the whole line."""
+        for label, pattern in self.patterns("shell"):
+            if _OPERATOR.search(pattern):
+                wanted = _evenly_spaced(re.sub(r"(:| )\*$", "", pattern))
+                if fnmatchcase(f" {_evenly_spaced(line)} ", f"* {wanted} *"):
+                    return label
         return None
 
     def for_url(self, url: str, host: str) -> str | None:
@@ -88,6 +124,26 @@ class RuleSet:
             elif any(fnmatchcase(name, pattern.lower()) for name in (host, origin.partition("://")[2])):
                 return rule
         return None
+
+    def _with_patterns(self, *tools: str) -> list[tuple[str, str, "RuleSet | None"]]:
+        return [
+            (label, pattern, unless)
+            for label, tool, pattern, unless in self._entries
+            if pattern and tool in tools
+        ]
+
+
+def _entry(rule: str | Rule) -> _Entry:
+    if isinstance(rule, str):
+        return _Entry(rule, *parse_rule(rule))
+    # An exception has no label of its own, and a test's answer must not be empty.
+    return _Entry(
+        rule.label or rule.tool, rule.tool, rule.pattern, RuleSet(rule.unless) if rule.unless else None
+    )
+
+
+def _evenly_spaced(line: str) -> str:
+    return " ".join(_OPERATOR.sub(r" \g<0> ", line).split())
 
 
 def rule_for_words(words: list[str]) -> str:

@@ -47,8 +47,8 @@ def _users_path(name: str, rights: Rights) -> str:
 
 def _mail_with(name: str, lineage: str, rights: Rights, keys: Keys) -> Mail:
     """The user has named it, so it needs no approval. What is closed to the agent stays so."""
-    path, permissions = rights.resolve(_users_path(name, rights)), rights.policy.permissions
-    if rule := permissions.deny.for_tool("read") or rights.rule_over(permissions.ask, READERS, path):
+    path = rights.resolve(_users_path(name, rights))
+    if rule := rights.deny.for_tool("read") or rights.rule_over(rights.ask, READERS, path):
         raise ToolError(f"the rule {rule} covers it.")
     if is_under(path, map(Path, places.credentials())) and not rights.free_to_read(path):
         raise ToolError("it may hold credentials.")

@@ -3,18 +3,19 @@
 import re
 import shutil
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from codewhale.config.extensions import load_extensions
 from codewhale.config.loading import Config, flatten, load_config
+from codewhale.config.overview import MEANINGS, Overview
 from codewhale.config.paths import config_file, data_folder, project_data, repository_root
+from codewhale.config.report import Note
 from codewhale.config.settings import SandboxSettings
 from codewhale.core.errors import CodewhaleError, StoreError
-from codewhale.core.text import count, short_number
+from codewhale.core.text import count, one_line, short_number
 from codewhale.providers.registry import Providers
 from codewhale.safety.sandbox.sandbox import Sandbox
 from codewhale.session.options import NoModelError
@@ -38,9 +39,11 @@ class Finding:
 
 async def examine(workspace: Path, model: str | None) -> AsyncIterator[Finding]:
     try:
-        config = load_config(workspace)
+        config = load_config(workspace, lists_all_servers=True)
         providers = Providers(config.settings)
         for finding in _check_settings(config, providers):
+            yield finding
+        for finding in _check_others(Overview.of(config)):
             yield finding
         yield await _check_provider(providers, model or config.settings.model)
     except CodewhaleError as error:
@@ -66,10 +69,25 @@ def _check_settings(config: Config, providers: Providers) -> list[Finding]:
             findings.append(Finding("settings", f"{key} = {shown}  ({config.sources.get(key, 'default')})"))
     for kind, texts in config.saved_grants().items():
         findings += [Finding("settings", f"{kind}: {text}  (granted by you)") for text in texts]
-    notes = [config.trust_notice, *load_extensions(config.root, config.folder).problems]
-    findings += [Finding("settings", note, "note") for note in notes if note]
+    findings += [Finding("settings", warning, "note") for warning in Overview.of(config).warnings("ask")]
     present = [f"{env} ({name})" for name in providers.names if (env := providers.key_env(name))]
     return [*findings, Finding("keys", ", ".join(present) or "none found", "ok" if present else "note")]
+
+
+def _check_others(overview: Overview) -> Iterator[Finding]:
+    """For each file of another agent's, what became of each thing in it."""
+    files: dict[str, list[Note]] = {}
+    for note in overview.notes():
+        files.setdefault(overview.show(note), []).append(note)
+    for name, notes in files.items():
+        lines = [name]
+        for verdict, meaning in MEANINGS.items():
+            # What follows a server's name may hold keys.
+            texts = [note.text.partition(': {"')[0] for note in notes if note.verdict == verdict]
+            lines += [f"{'':13}{meaning}: {one_line(text, 150)}" for text in texts]
+        yield Finding(
+            "others", "\n".join(lines), "ok" if all(note.verdict == "used" for note in notes) else "note"
+        )
 
 
 async def _check_sandbox(root: Path) -> Finding:

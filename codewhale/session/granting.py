@@ -1,9 +1,9 @@
 """Answering a request so that it lasts, and listing and revoking what was granted that way."""
 
-from codewhale.config.settings import Settings
+from codewhale.config.loading import Config
 from codewhale.core.approvals import describe_grants
 from codewhale.core.errors import UsageError
-from codewhale.core.text import nearest
+from codewhale.core.text import count, nearest
 from codewhale.safety.approvals import Approvals
 from codewhale.safety.permissions import Grant, Permissions
 from codewhale.store import journal
@@ -39,7 +39,7 @@ async def revoke(permissions: Permissions, store: Journal, given: str) -> str:
     return f"Revoked {chosen[0].text}."
 
 
-def describe(permissions: Permissions, settings: Settings) -> str:
+def describe(permissions: Permissions, config: Config) -> str:
     lines = []
     for number, grant in enumerate(_granted(permissions), 1):
         span = "this session" if grant in permissions.for_session else "always"
@@ -51,6 +51,7 @@ def describe(permissions: Permissions, settings: Settings) -> str:
         if lines
         else "You have granted nothing.",
     )
+    settings = config.settings
     configured = {
         "permissions.allow": settings.permissions.allow,
         "permissions.ask": settings.permissions.ask,
@@ -60,6 +61,8 @@ def describe(permissions: Permissions, settings: Settings) -> str:
     if any(configured.values()):
         lines.append("From the settings, where you can change them:")
         lines += [f"  {name}: {', '.join(texts)}" for name, texts in configured.items() if texts]
+    if theirs := sum(map(len, config.others.rules.values())):
+        lines.append(f"From other agents' files: {count(theirs, 'rule')}, which `codewhale doctor` lists.")
     return "\n".join(lines)
 
 

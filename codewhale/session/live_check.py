@@ -42,7 +42,7 @@ class _Witness(InnerHook):
 
 async def examine_live(workspace: Path, name: str | None) -> AsyncIterator[Finding]:
     """No file, setting or address is sent or shown, so that the report can be passed on."""
-    settings = load_config(workspace).settings
+    settings = load_config(workspace, needs_rules=False).settings
     if not (name := name or settings.model):
         raise NoModelError
     providers = Providers(settings)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import anyio
 
-from codewhale.config.loading import expand_variables, load_config
+from codewhale.config.loading import load_config
 from codewhale.config.logins import login_file
+from codewhale.config.overview import Overview
 from codewhale.config.settings import McpServer
+from codewhale.config.variables import expand_variables
 from codewhale.core.errors import UsageError
 from codewhale.core.text import nearest
 
@@ -36,7 +38,7 @@ def _http_server(folder: Path, name: str) -> McpServer:
     servers = config.settings.mcp
     if name not in servers:
         if name in config.untrusted.get("mcp", {}):
-            raise UsageError(config.trust_notice)
+            raise UsageError(Overview.of(config).trust_notice())
         raise UsageError(f"There is no MCP server {name!r}.{nearest(name, servers)}")
     if not servers[name].url:
         raise UsageError(f"{name} is a program, and has no login. Give it its credentials in `env`.")

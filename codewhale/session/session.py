@@ -13,6 +13,7 @@ from codewhale.agents.manager import SubAgentManager
 from codewhale.agents.supervisor import Supervisor
 from codewhale.agents.worker import Worker
 from codewhale.config.extensions import load_extensions
+from codewhale.config.overview import Overview
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.events import AgentChanged, Event
 from codewhale.core.records import CUT_OFF, MODES
@@ -86,8 +87,9 @@ class Session:
 
     async def begin(self) -> None:
         team = self.team
+        overview = Overview(team.config, team.extensions)
         team.announcer.tell_once(
-            team.config.trust_notice, *team.extensions.problems, *team.journal.damage, *self._problems
+            overview.first_word(), *overview.warnings(team.policy.mode), *team.journal.damage, *self._problems
         )
         if not self.manager.other_owner:
             self._standing.save()
@@ -171,9 +173,10 @@ class Session:
         """Read the instructions, skills, roles, commands and MCP tools again, and give the root a new setup."""
         team = self.team
         team.mcp.refresh()
-        team.extensions = load_extensions(team.config.root, team.config.folder)
+        team.extensions = load_extensions(team.config)
+        team.hooks.of_roles = team.extensions.hooks_of_roles()
         team.policy.readable += skill_folders(team.extensions)
-        team.announcer.tell_once(*team.extensions.problems)
+        team.announcer.tell_once(*Overview(team.config, team.extensions).warnings(team.policy.mode))
         self.broadcast.announce_facts()
         await self.change_root(setup=None)
 

@@ -35,7 +35,7 @@ class Standing:
         self._is_due = False
         self._timer: asyncio.TimerHandle | None = None
         self._one_hook_at_a_time = anyio.Lock()
-        self._has_hook = any(hook.event == "attention" for hook in team.config.settings.hooks)
+        self._has_hook = bool(team.hooks.hooks_for("attention"))
         team.announcer.listeners.append(self._on_event)
 
     def update(self) -> None:

@@ -14,8 +14,10 @@ import anyio
 
 from codewhale.agents.messages import RESUMED
 from codewhale.config.loading import Config
+from codewhale.config.others.found import Found
 from codewhale.config.paths import project_data
-from codewhale.config.settings import Permissions, Settings
+from codewhale.config.report import Report
+from codewhale.config.settings import OtherAgents, Permissions, Settings
 from codewhale.core.events import AgentChanged, Event, TextDelta
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from codewhale.core.text import to_json
@@ -162,10 +164,13 @@ def _tour_options() -> Iterator[Options]:
         for name, text in _PROJECT.items():
             (folder / name).write_text(text)
         settings = Settings(
-            model=ScriptedModel.name, mode="edit", permissions=Permissions(allow=[rule_for_words(_PYTHON)])
+            model=ScriptedModel.name,
+            mode="edit",
+            other_agents=OtherAgents(read=False),
+            permissions=Permissions(allow=[rule_for_words(_PYTHON)]),
         )
         try:
-            config = Config(folder, folder, settings, {}, {})
+            config = Config(folder, folder, settings, {}, {}, Found(Report(folder)))
             yield Options(
                 folder, interactive=True, config=config, models={ScriptedModel.name: ScriptedModel()}
             )

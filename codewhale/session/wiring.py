@@ -9,7 +9,7 @@ from typing import NamedTuple
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.budgets import Spending
 from codewhale.agents.claims import Claims
-from codewhale.agents.command_hooks import HookRunner
+from codewhale.agents.hook_runner import HookRunner
 from codewhale.agents.team import Team
 from codewhale.config.extensions import Extensions, load_extensions
 from codewhale.config.loading import Config, load_config
@@ -123,7 +123,7 @@ def _make_team(
     options: Options, config: Config, providers: Providers, folder: SessionFolder, store: Journal
 ) -> Team:
     settings = config.settings
-    tree, extensions = load_tree(store, settings.model or ""), load_extensions(config.root, config.folder)
+    tree, extensions = load_tree(store, settings.model or ""), load_extensions(config)
     announcer, tools = (
         Announcer(tree.root.id),
         SessionTools(providers.keys, folder.output, ReaperFiles(folder.id, folder.commands_ended)),
@@ -150,7 +150,7 @@ def _make_team(
             [Server(name, server, tools, config.root, announcer.tell) for name, server in servers.items()],
             MCP_PATIENCE if options.interactive else None,
         ),
-        hooks=HookRunner(config, folder.id, tools, announcer),
+        hooks=HookRunner(config, folder.id, tools, announcer, policy, extensions.hooks_of_roles()),
         folder=folder,
         journal=store,
         tree=tree,

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from codewhale.config.extensions import load_extensions
+from codewhale.config.loading import load_config
 from codewhale.config.paths import config_folder
 from tests.support.calls import read, sh, spawn, write
 from tests.support.home import ask
@@ -84,8 +85,8 @@ async def test_one_bad_file_is_named_and_costs_only_itself(home, bad):
 def test_a_repository_cannot_link_to_private_files(home):
     (Path.home() / "secret").write_text("private")
     (home.repo / "AGENTS.md").symlink_to(Path.home() / "secret")
-    found = load_extensions(home.repo, home.repo)
-    assert not found.instructions and "links outside" in found.problems[0]
+    found = load_extensions(load_config(home.repo))
+    assert not found.instructions and "links outside" in found.report.notes[0].text
 
 
 @pytest.mark.parametrize(
@@ -94,4 +95,4 @@ def test_a_repository_cannot_link_to_private_files(home):
 )
 def test_a_command_takes_arguments(home, body, prompt):
     home.put(".claude/commands/fix.md", body)
-    assert load_extensions(home.repo, home.repo).commands["fix"].expand('"a b" c') == prompt
+    assert load_extensions(load_config(home.repo)).commands["fix"].expand('"a b" c') == prompt

@@ -1,6 +1,7 @@
 import pytest
 
 from codewhale.config.loading import load_config
+from codewhale.config.overview import Overview
 from tests.support.calls import sh
 
 
@@ -20,10 +21,10 @@ def test_what_widens_rights_waits_for_trust(home, text):
     own = load_config(home.repo).settings
     home.put("codewhale.toml", text)
     config = load_config(home.repo)
-    assert config.settings == own and "ignored until you trust" in config.trust_notice
-    config.trust()
+    assert config.settings == own and "ignored until you trust" in Overview.of(config).trust_notice()
+    Overview.of(config).trust()
     trusted = load_config(home.repo)
-    assert trusted.settings != own and trusted.trust_notice is None
+    assert trusted.settings != own and Overview.of(trusted).trust_notice() is None
 
 
 def test_what_narrows_holds_at_once_and_adds_to_the_users_rules(home):
@@ -31,7 +32,9 @@ def test_what_narrows_holds_at_once_and_adds_to_the_users_rules(home):
     home.put("codewhale.toml", 'permissions.deny = ["shell"]\nagents.max_steps = 5\nbudget.max_cost = 1')
     home.put(".git/HEAD", "")
     config = load_config(home.put("sub/f", "").parent)
-    assert config.settings.permissions.deny == ["fetch", "shell"] and config.trust_notice is None
+    assert (
+        config.settings.permissions.deny == ["fetch", "shell"] and Overview.of(config).trust_notice() is None
+    )
     assert (config.settings.agents.max_steps, config.settings.budget.max_cost) == (5, 1)
 
 
@@ -45,7 +48,7 @@ def test_what_narrows_holds_at_once_and_adds_to_the_users_rules(home):
 )
 def test_trust_lapses_when_what_was_trusted_changes(home, name, text, stays):
     home.put("codewhale.toml", 'mode = "edit"')
-    load_config(home.repo).trust()
+    Overview.of(load_config(home.repo)).trust()
     home.put(name, text)
     assert load_config(home.repo).settings.mode == ("edit" if stays else "ask")
 

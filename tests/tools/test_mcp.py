@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from codewhale.config.loading import load_config
+from codewhale.config.overview import Overview
 from tests.support.calls import spawn
 from tests.support.home import alive, ask, enter, idle, until
 from tests.support.mcp_setup import NPM, everything, needs_npm
@@ -79,7 +80,7 @@ async def test_the_filesystem_server_from_a_trusted_mcp_json(home, model):
     home.put(".mcp.json", json.dumps({"mcpServers": {"files": server}}))
     call = ("mcp__files__read_text_file", {"path": str(home.put("a.txt", "from the disk"))})
     assert "not available" in (await home.results(call))[0] and "trust" in home.notices[0]
-    load_config(home.repo).trust()
+    Overview.of(load_config(home.repo)).trust()
     assert await home.results(call) == ["from the disk"]
 
 

@@ -10,6 +10,7 @@ import pytest
 from acp import schema
 
 from codewhale.config.loading import load_config
+from codewhale.config.overview import Overview
 from codewhale.providers.transport import tls_context
 from tests.acp.test_editor import Editor, connected, say
 from tests.support.home import ask
@@ -43,7 +44,7 @@ async def test_an_sse_server_from_mcp_json_is_connected_again_after_a_restart(ho
     everything(home, "sse", port := free_port())
     server = {"type": "sse", "url": f"http://127.0.0.1:{port}/sse"}
     home.put(".mcp.json", json.dumps({"mcpServers": {"all": server}}))
-    load_config(home.repo).trust()
+    Overview.of(load_config(home.repo)).trust()
     model.plan("root", "Ready.", [("mcp__all__echo", {"message": "again"})])
     async with home.session() as session:
         await ask(session)

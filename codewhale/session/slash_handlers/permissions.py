@@ -1,6 +1,7 @@
 """The slash commands that decide what agents may do."""
 
 from codewhale.config.loading import load_config
+from codewhale.config.overview import Overview
 from codewhale.core.errors import UsageError
 from codewhale.core.records import MODE_MEANINGS
 from codewhale.core.text import first_word
@@ -31,7 +32,7 @@ async def answer(call: SlashCall) -> Reply:
 async def list_or_revoke(call: SlashCall) -> Reply:
     team = call.session.team
     if not call.given:
-        return Said(granting.describe(team.policy.permissions, team.config.settings), is_table=True)
+        return Said(granting.describe(team.policy.permissions, team.config), is_table=True)
     verb, which = first_word(call.given)
     if verb.lower() != "revoke" or not which:
         raise UsageError("Type /permissions for the list, or /permissions revoke NUMBER.")
@@ -48,18 +49,18 @@ async def mode(call: SlashCall) -> Reply:
 
 async def trust(call: SlashCall) -> Reply:
     async def propose() -> Reply | Proposal:
-        config = load_config(call.session.team.config.folder)
+        overview = Overview.of(load_config(call.session.team.config.folder))
 
         async def accept() -> Reply:
-            config.trust()
+            overview.trust()
             return Reopen(
                 "Trusted, until they change. They hold from the next time that the session is opened."
             )
 
-        if not config.untrusted:
+        if not overview.trust_notice():
             return Said("This project has no settings that wait for trust.")
         title = "Trust these settings? They can run commands as you."
-        return Proposal(Document(title, config.describe_untrusted(), "plain"), "trust", accept)
+        return Proposal(Document(title, overview.describe_untrusted(), "plain"), "trust", accept)
 
     return await call.session.previews.offer(propose)
 

@@ -16,9 +16,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
 from codewhale.config.files import explain
-from codewhale.config.loading import expand_variables
 from codewhale.config.paths import private_folder
 from codewhale.config.settings import McpServer
+from codewhale.config.variables import expand_variables
 from codewhale.core.errors import ToolError
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp.catalogue import Catalogue

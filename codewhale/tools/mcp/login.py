@@ -13,8 +13,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull
 
-from codewhale.config.loading import expand_variables
 from codewhale.config.settings import McpServer
+from codewhale.config.variables import expand_variables
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.text import one_line
 from codewhale.tools.mcp.connection import headers_of, silence_sdk

@@ -1,6 +1,7 @@
 """One server, which a task of its own keeps connected and listed."""
 
 import math
+import os
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from pathlib import Path
@@ -39,7 +40,8 @@ class Server:
         self.prefix = f"mcp__{legal(name)}__"
         self.catalogue = Catalogue()
         self.on_listed: Callable[[], None] = lambda: None
-        self._session_tools, self._folder, self._tell = session_tools, folder, tell
+        self._session_tools, self._tell = session_tools, tell
+        self._folder = folder / os.path.expanduser(settings.cwd)
         self._log = session_tools.output / f"mcp-{legal(name)}.log"
         self._connection: Connection | None = None
         self._problem = ""

@@ -1,0 +1,161 @@
+"""opencode's permissions, MCP servers and agents."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codewhale.config.files import read_json_with_comments
+from codewhale.config.others import places
+from codewhale.config.others.claude_rules import below
+from codewhale.config.others.found import (
+    ACTIONS,
+    Action,
+    Found,
+    FoundServer,
+    list_of,
+    table_of,
+    unreadable_rules,
+)
+from codewhale.config.report import Report
+from codewhale.core.messages import Json
+from codewhale.core.rules import Rule
+
+_TOOLS = {
+    "read": ("read",), "edit": ("edit", "write"), "bash": ("shell",), "grep": ("grep",), "glob": ("glob",),
+    "webfetch": ("fetch",), "task": ("agent",), "skill": ("skill",), "todowrite": ("todo",), "question": ("ask_user",),
+}  # fmt: skip
+_OLDER_NAMES = {"write": "edit", "patch": "edit", "multiedit": "edit"}
+_NOT_HERE = ("list", "lsp", "websearch", "codesearch", "todoread", "doom_loop")
+_EVERYTHING = {"read": "**", "edit": "**", "shell": "*", "fetch": "*", "agent": "*", "skill": "*"}
+MAX_STARS = 6  # Each doubles the alternatives of a path's pattern.
+
+
+class Permission(NamedTuple):
+    action: Action
+    written: str
+    rules: list[Rule]
+
+
+def read(found: Found, folder: Path) -> None:
+    for path in places.opencode_settings(places.downward(found.report.root, folder)):
+        if not (table := table_of(found.read(path, read_json_with_comments))):
+            continue
+        try:
+            for permission in permissions_in(found.report, path, table):
+                found.add_rules(path, *permission)
+        except ValueError as error:
+            raise unreadable_rules(f"{path}: {error}") from error
+        for name, entry in _pairs(table.get("mcp")):
+            _read_server(found, path, name, table_of(entry))
+        found.roles += [(path, name, table_of(entry)) for name, entry in _pairs(table.get("agent"))]
+        for key in ("plugin", "formatter", "lsp", "provider"):
+            if table.get(key):
+                found.report.add(path, "unsupported", key)
+
+
+def permissions_in(report: Report, path: Path, table: Json) -> list[Permission]:
+    """There the last rule that matches wins. So here each has the later ones that disagree as its exceptions."""
+    listed = []
+    for key, pattern, action in _entries(table):
+        written = key if pattern == "*" else f"{key}({pattern})"
+        rules = _translate(key, pattern, report.root)
+        if rules:
+            listed.append(Permission(action, written, rules))
+        elif rules is None and action != "allow":
+            report.add(path, "unenforced", f"{action} {written}")
+        else:
+            report.add(path, "unsupported", f"{action} {written}")
+    permissions = []
+    for place, (action, written, rules) in enumerate(listed):
+        later = [rule for each in listed[place + 1 :] if each.action != action for rule in each.rules]
+        if not (rules := [kept for rule in rules if (kept := _with_exceptions(rule, later))]):
+            report.add(
+                path, "unsupported", f"{action} {written}: a later rule overrides all of it, there as here"
+            )
+        elif action == "allow" and ("*" in written.partition("(")[0] or rules[0].tool.startswith("mcp__")):
+            report.add(
+                path, "unsupported", f"allow {written}: it only makes exceptions, and the mode decides"
+            )
+        else:
+            permissions.append(Permission(action, written, rules))
+    return permissions
+
+
+def _entries(table: Json) -> Iterator[tuple[str, str, Action]]:
+    for key, is_on in _pairs(table.get("tools")):
+        yield _OLDER_NAMES.get(key.lower(), key), "*", "allow" if is_on else "deny"
+    permission = table.get("permission") or {}
+    for key, value in _pairs(permission) or ([("*", permission)] if permission else []):
+        for pattern, action in _pairs(value) or ([("*", value)] if value != {} else []):
+            if not (known := [each for each in ACTIONS if each == str(action).lower()]):
+                raise ValueError(f"the permission {key} has to be allow, ask or deny, and not {action!r}")
+            yield _OLDER_NAMES.get(key.lower(), key), pattern, known[0]
+
+
+def _translate(key: str, pattern: str, root: Path) -> list[Rule] | None:
+    """None if it has no equal here. An empty list if there is nothing here for it to cover."""
+    name = key.lower()
+    if name in _NOT_HERE:
+        return []
+    if name == "external_directory":
+        if not pattern.startswith(("/", "~", "$HOME")):
+            return None
+        return [Rule(label="", tool=tool, pattern=_path(pattern, root)) for tool in ("read", "edit")]
+    tools = [tool for theirs, ours in _TOOLS.items() if fnmatchcase(theirs, name) for tool in ours]
+    if name not in _TOOLS:  # There a server's tools are named SERVER_TOOL.
+        tools.append("mcp__" + key.replace("_", "*_"))
+    if pattern in ("*", "**"):
+        return [Rule(label="", tool=tool) for tool in tools]
+    if not tools or tools[0] not in _EVERYTHING or pattern.count("*") > MAX_STARS:
+        return None
+    ours = _path(pattern, root) if tools[0] in ("read", "edit") else pattern.replace("[", "[[]")
+    return [Rule(label="", tool=tools[0], pattern=ours)]
+
+
+def _with_exceptions(rule: Rule, later: list[Rule]) -> Rule | None:
+    """None if nothing is left of it."""
+    if any(not other.pattern and fnmatchcase(rule.tool, other.tool) for other in later):
+        return None
+    if rule.tool.startswith("mcp__"):
+        return rule.model_copy(
+            update={"unless": tuple(other for other in later if other.tool.startswith("mcp__"))}
+        )
+    family = "edit" if rule.tool == "write" else rule.tool
+    if not (unless := tuple(other for other in later if other.tool == family and other.pattern)):
+        return rule
+    return Rule(label="", tool=family, pattern=rule.pattern or _EVERYTHING[family], unless=unless)
+
+
+def _path(pattern: str, root: Path) -> str:
+    """There a star also stands for slashes. One at the end needs no help, since a folder covers what it holds."""
+    pattern = re.sub(r"^\$HOME", "~", pattern)
+    any_depth, pattern = ("**/", pattern[3:]) if pattern.startswith("**/") else ("", pattern)
+    pattern = re.sub(r"\*+", "*", re.sub(r"[][{\\]", r"\\\g<0>", pattern))
+    if re.fullmatch(r"\*[^*/]*\*?", pattern):
+        return pattern
+    pattern = re.sub(r"\*(?!$)", "{*,*/**/*}", pattern)
+    if any_depth or pattern.startswith(("/", "~")):
+        return any_depth + pattern
+    return below(root, pattern, root)
+
+
+def _read_server(found: Found, path: Path, name: str, entry: Json) -> None:
+    def with_our_variables(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: with_our_variables(item) for key, item in value.items()}
+        return re.sub(r"\{env:(\w+)\}", r"${\1}", value) if isinstance(value, str) else value
+
+    if "{file:" in str(entry):
+        found.report.add(path, "unsupported", f"MCP server {name}: it uses {{file:…}}")
+        return
+    keys = {"url": "url", "headers": "headers", "environment": "env", "cwd": "cwd"}
+    ours = {key: with_our_variables(entry[theirs]) for theirs, key in keys.items() if theirs in entry}
+    if words := list(map(with_our_variables, list_of(entry.get("command")))):
+        ours |= {"command": words[0], "args": words[1:]}
+    found.servers.append(FoundServer(name, path, ours, entry.get("enabled") is False))
+
+
+def _pairs(table: Any) -> list[tuple[str, Any]]:
+    return [(str(key), value) for key, value in table.items()] if isinstance(table, dict) else []

@@ -1,0 +1,118 @@
+"""All that was found for a folder, as the user is told of it: what waits for trust, and what does not work."""
+
+import hashlib
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from codewhale.config import paths
+from codewhale.config.extensions import Extensions, load_extensions
+from codewhale.config.files import read_toml, set_toml
+from codewhale.config.loading import Config, fingerprint, flatten, load_config
+from codewhale.config.pitfalls import pitfalls
+from codewhale.config.report import Note, Verdict
+from codewhale.core.errors import UsageError
+from codewhale.core.records import Mode
+from codewhale.core.text import names_in_short
+
+MEANINGS: dict[Verdict, str] = {
+    "used": "used",
+    "waits": "waiting for trust",
+    "off": "off",
+    "unsupported": "not supported",
+    "unenforced": "not enforced",
+    "broken": "broken",
+}
+
+
+@dataclass(frozen=True)
+class Overview:
+    config: Config
+    extensions: Extensions
+
+    @classmethod
+    def of(cls, config: Config) -> "Overview":
+        return cls(config, load_extensions(config))
+
+    def notes(self, verdict: Verdict | None = None) -> list[Note]:
+        notes = dict.fromkeys([*self.config.others.report.notes, *self.extensions.report.notes])
+        return [note for note in notes if verdict in (None, note.verdict)]
+
+    def show(self, note: Note) -> str:
+        return self.config.others.report.show(note.path)
+
+    def trust_notice(self) -> str | None:
+        places = list(dict.fromkeys(map(self.show, self.notes("waits"))))
+        if untrusted := self.config.untrusted:
+            places.insert(0, f"{', '.join(untrusted)} ({paths.PROJECT_FILE}, {paths.MCP_FILE})")
+        if not places:
+            return None
+        return (
+            f"This project's settings {'for' if untrusted else 'in'} {names_in_short(places, 4)} "
+            "are ignored until you trust them: use /trust, or `codewhale trust`."
+            + (" Their deny and ask rules hold already." if self.notes("waits") else "")
+        )
+
+    def describe_untrusted(self) -> str:
+        lines = [f"{key} = {json.dumps(value)}" for key, value in flatten(self.config.untrusted)]
+        return "\n".join(lines + [f"{self.show(note)}: {note.text}" for note in self.notes("waits")])
+
+    def trust(self) -> None:
+        path, report = paths.grants_file(self.config.root), self.config.others.report
+        if self.config.untrusted:
+            set_toml(path, ["trusted"], fingerprint(self.config.untrusted))
+        if items := [report.fingerprint(note.path, note.text) for note in self.notes("waits")]:
+            set_toml(path, ["trusted_items"], [*read_toml(path).get("trusted_items", []), *items])
+
+    def warnings(self, mode: Mode) -> list[str]:
+        """What every start says. The stricter modes ask anyway, so a restriction with no equal matters little there."""
+        warnings = [*filter(None, [self.trust_notice()]), *pitfalls(self.config)]
+        warnings += [f"Skipped: {note.text}" for note in self.notes("broken")]
+        if mode in ("edit", "full"):
+            warnings += [
+                f"Not enforced here, from {self.show(note)}: {note.text}" for note in self.notes("unenforced")
+            ]
+        return warnings
+
+    def first_word(self) -> str | None:
+        """One line about other agents' files: at the first start in a folder, and when they have changed."""
+        if not (notes := [note for note in self.notes() if note.verdict != "broken"]):
+            return None
+        digest, path = (
+            hashlib.sha256(ascii(notes).encode()).hexdigest(),
+            paths.project_data(self.config.folder) / "told",
+        )
+        with suppress(OSError):
+            if path.read_text() == digest:
+                return None
+        with suppress(OSError):
+            paths.write_private(path, digest)
+        counts = Counter(note.verdict for note in notes)
+        tally = ", ".join(
+            f"{counts[verdict]} {meaning}" for verdict, meaning in MEANINGS.items() if counts[verdict]
+        )
+        return f"Found your set-up for other agents: {tally}. `codewhale doctor` lists it."
+
+
+def switch_on_servers(folder: Path, names: tuple[str, ...]) -> str:
+    """It says what it has done."""
+    config = load_config(folder, lists_all_servers=True)
+    known = sorted({server.name for server in config.others.servers})
+    for name in names:
+        if name != "*" and name not in known:
+            found = f"These were found: {', '.join(known)}." if known else "None was found."
+            raise UsageError(f"No other agent has an MCP server {name!r} here. {found}")
+    wanted = list(dict.fromkeys([*config.settings.other_agents.mcp, *names]))
+    set_toml(paths.config_file(), ["other_agents", "mcp"], wanted)
+    overview = Overview.of(load_config(folder))
+    on = [name for name in known if name in overview.config.settings.mcp]
+    lines = [
+        f"On from the next start: {', '.join(on) or 'none'}. The list is other_agents.mcp in {paths.config_file()}."
+    ]
+    for note in overview.notes():
+        is_named = "*" in names or any(f"MCP server {name}" in note.text for name in names)
+        if note.verdict != "used" and "MCP server " in note.text and is_named:
+            lines.append(f"{MEANINGS[note.verdict].capitalize()}: {note.text}")
+    return "\n".join(lines)

@@ -1,0 +1,52 @@
+"""What became of each thing in the files that were found, and which of a project's the user has trusted."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Verdict = Literal[
+    "used",
+    "waits",  # for trust
+    "off",  # until the user switches it on
+    "unsupported",
+    "unenforced",  # a restriction that has no equal here
+    "broken",
+]
+
+
+@dataclass(frozen=True)
+class Note:
+    path: Path
+    verdict: Verdict
+    text: str
+
+
+@dataclass
+class Report:
+    root: Path
+    trusted: frozenset[str] = frozenset()  # the fingerprints of what the user has trusted
+    notes: list[Note] = field(default_factory=list)
+
+    def add(self, path: Path, verdict: Verdict, text: str) -> None:
+        self.notes.append(Note(path, verdict, text))
+
+    def is_projects(self, path: Path) -> bool:
+        """Whether somebody else may have written it."""
+        return path.is_relative_to(self.root) and self.root != Path.home()
+
+    def is_trusted(self, path: Path, text: str) -> bool:
+        """Whether this thing may be used, which is noted. The user is shown `text`, so it has to say all of it."""
+        is_trusted = not self.is_projects(path) or self.fingerprint(path, text) in self.trusted
+        self.add(path, "used" if is_trusted else "waits", text)
+        return is_trusted
+
+    def fingerprint(self, path: Path, text: str) -> str:
+        return hashlib.sha256(f"{path.relative_to(self.root)}\0{text}".encode(errors="replace")).hexdigest()[
+            :32
+        ]
+
+    def show(self, path: Path) -> str:
+        if self.is_projects(path):
+            return str(path.relative_to(self.root))
+        return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)

@@ -1,0 +1,98 @@
+"""The limits in other agents' roles hold."""
+
+import pytest
+
+from tests.others.helpers import notes, outcomes, save
+from tests.support.calls import sh, spawn, write
+from tests.support.home import ask
+from tests.support.server import failure
+
+CLAUDE, OPENCODE = ".claude/agents/guest.md", ".opencode/agent/guest.md"
+CALLS = [sh("touch made"), sh("echo hi"), write("written")]
+
+
+def front(lines):
+    return f"---\ndescription: A guest\n{lines}\n---\nBE-POLITE"
+
+
+async def work_as_guest(home, model, *steps):
+    model.plan("root", [spawn("kid", type="guest")])
+    model.plan("kid", *steps)
+    return (await home.work()).resolve("kid")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "made"),
+    [
+        (CLAUDE, front("disallowedTools: Bash(touch *), WebSearch"), ["written"]),
+        (CLAUDE, front("disallowedTools:\n  - Edit"), ["made"]),
+        (CLAUDE, front("tools: Read Bash(echo:*)"), []),
+        (CLAUDE, front("permissionMode: plan"), []),
+        (".codewhale/agents/guest.md", front("disallowed_tools: shell(touch *)"), ["written"]),
+        (OPENCODE, front('permission:\n  edit: deny\n  bash:\n    "*": ask\n    "echo *": allow'), []),
+        (OPENCODE, front("mode: subagent\ntools:\n  write: false"), ["made"]),
+        (
+            "opencode.json",
+            {"agent": {"guest": {"prompt": "BE-POLITE", "permission": {"edit": "deny"}}}},
+            ["made"],
+        ),
+        (
+            "~/.codex/agents/g.toml",
+            'name = "guest"\nsandbox_mode = "read-only"\ndeveloper_instructions = "BE-POLITE"',
+            [],
+        ),
+    ],
+)
+async def test_a_role_does_only_what_its_file_lets_it(home, model, file, content, made):
+    save(home, file, content)
+    await work_as_guest(home, model, CALLS)
+    assert [name for name in ("made", "written") if home.has(name)] == made
+    assert model.last("kid").results[1] == "hi" and "BE-POLITE" in model.last("kid").system
+
+
+async def test_its_rules_outlive_the_file_and_bind_its_own_children(home, model):
+    path = save(home, CLAUDE, front("disallowedTools: Bash(touch *)"))
+    await work_as_guest(home, model, failure(401))
+    path.unlink()
+    model.plan("kid", [CALLS[0], spawn("deep")])
+    model.plan("deep", [CALLS[0]])
+    async with home.session(resume=True) as session:
+        await ask(session, "again", "kid")
+    assert outcomes([model.last(job).results[0] for job in ("kid", "deep")]) == ["denied", "denied"]
+
+
+async def test_turns_isolation_and_a_model_that_is_not_set_up(home, model):
+    home.commit()
+    save(home, CLAUDE, front("maxTurns: 2\nisolation: worktree\nmodel: opencode/zen"))
+    kid = await work_as_guest(home, model, [write("a")], [write("b")], [write("c")])
+    assert (kid.status, kid.steps, kid.spec.model) == ("interrupted", 2, "local/big")
+    assert (
+        kid.spec.worktree and not home.has("a") and any("opencode/zen" in notice for notice in home.notices)
+    )
+
+
+async def test_a_roles_hook_guards_that_role_alone(home, model):
+    save(
+        home,
+        f"~/{CLAUDE}",
+        front("hooks:\n  PreToolUse:\n    - matcher: Bash\n      hooks:\n        - command: exit 2"),
+    )
+    model.plan("kid", [CALLS[1]])
+    assert (await home.results(CALLS[1], spawn("kid", type="guest")))[0] == "hi"
+    assert "blocked by a hook" in model.last("kid").results[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "lines", "verdict"),
+    [
+        (CLAUDE, "disallowedTools: Bash(run_in_background:true)", "broken"),
+        (CLAUDE, "maxTurns: few", "broken"),
+        (OPENCODE, "permission:\n  edit: never", "broken"),
+        (OPENCODE, "disable: true", "off"),
+        (OPENCODE, "mode: primary", "unsupported"),
+    ],
+)
+async def test_a_role_that_cannot_be_what_it_is_there_is_not_offered(home, file, lines, verdict):
+    save(home, file, front(lines))
+    assert "There is no role" in (await home.results(spawn("kid", type="guest")))[0]
+    assert len(notes(home, verdict)) == 1
