@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import unquote, urlsplit
 
 from codewhale import __version__
 from codewhale.config.keys import Keys
@@ -12,6 +13,7 @@ from codewhale.providers.presets import Preset
 
 _BEARER_TOKENS = ("ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie|password")
+_SECRET_PARAMETER = re.compile(f"{_SECRET_NAME.pattern}|^code$|^sig")  # The last two are Azure's.
 
 
 def own_headers(preset: Preset, own: ProviderSettings) -> dict[str, str]:
@@ -24,7 +26,21 @@ def own_headers(preset: Preset, own: ProviderSettings) -> dict[str, str]:
 
 def secrets_in(headers: dict[str, str]) -> list[str]:
     """Going by the headers' names. A scheme such as `Bearer` is no part of the secret."""
-    return [value.rpartition(" ")[2] for name, value in headers.items() if _SECRET_NAME.search(name)]
+    secrets = [value.rpartition(" ")[2] for name, value in headers.items() if _SECRET_NAME.search(name)]
+    cookies = [cookie.partition("=")[2].strip() for cookie in headers.get("cookie", "").split(";")]
+    return [*secrets, *filter(None, cookies)]
+
+
+def secrets_in_address(address: str) -> list[str]:
+    """Its password and the secret values of its query, both as they are written and decoded."""
+    try:
+        parts = urlsplit(address)
+    except ValueError:  # It is reported if its provider is ever used.
+        return []
+    pairs = (pair.partition("=") for pair in parts.query.split("&"))
+    written = [value for name, _, value in pairs if _SECRET_PARAMETER.search(name.lower())]
+    written += filter(None, [parts.password])
+    return [*written, *map(unquote, written)]
 
 
 def request_headers(

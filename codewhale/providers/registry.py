@@ -11,7 +11,7 @@ from codewhale.config.settings import ProviderSettings, Settings, valid_url
 from codewhale.core.errors import UsageError
 from codewhale.core.text import nearest
 from codewhale.providers.endpoint import Endpoint
-from codewhale.providers.headers import own_headers, secrets_in
+from codewhale.providers.headers import own_headers, secrets_in, secrets_in_address
 from codewhale.providers.model import Model
 from codewhale.providers.presets import PRESETS, Preset
 
@@ -24,10 +24,9 @@ class Providers:
         self._endpoints: dict[str, Endpoint] = {}
         self.names = list(dict.fromkeys([*settings.providers, *PRESETS]))
         own = [provider.api_key_env for provider in settings.providers.values() if provider.api_key_env]
-        headers = (own_headers(self._known_preset(name), self._own(name)) for name in self.names)
         self.keys = Keys(
             [*own, *(name for preset in PRESETS.values() for name in preset.key_envs)],
-            [secret for each in headers for secret in secrets_in(each)],
+            [secret for name in self.names for secret in self._other_secrets(name)],
         )
 
     def model(self, name: str) -> Model:
@@ -86,6 +85,11 @@ class Providers:
             key_envs=(own.api_key_env,) if own.api_key_env else preset.key_envs,
             images=preset.images if own.images is None else own.images,
         )
+
+    def _other_secrets(self, name: str) -> list[str]:
+        own, preset = self._own(name), self._known_preset(name)
+        address = own.base_url or os.environ.get(preset.url_env or "", "")
+        return [*secrets_in(own_headers(preset, own)), *secrets_in_address(address)]
 
     def _own(self, name: str) -> ProviderSettings:
         return self._settings.providers.get(name) or ProviderSettings()

@@ -1,13 +1,16 @@
 """Headers, addresses with a query, Azure and Bedrock, and the prices of a server of one's own."""
 
+import json
+
 import pytest
 
 from codewhale.config.settings import Settings
-from codewhale.core.errors import UsageError
+from codewhale.core.errors import ProviderError, UsageError
 from codewhale.providers.registry import Providers
 from tests.providers.streams import ask, turn
 from tests.support.calls import sh
 from tests.support.home import KEY
+from tests.support.server import Raw
 
 
 def known(name):
@@ -87,3 +90,27 @@ async def test_the_settings_give_a_price(on, model):
     model.first = [turn("anthropic")]
     reply = await ask(on("anthropic", prices={"big": {"input": 2, "output": 10, "cache_read": 0.5}}))
     assert reply.usage.cost == pytest.approx((30 * 2 + 60 * 0.5 + 10 * 2 + 7 * 10) / 1e6)
+
+
+SECRET = "gate/secret+0123456789"
+
+
+@pytest.mark.parametrize(
+    ("address", "headers"),
+    [
+        ("http://{host}/v1?api-version=2025-04-01-preview&api-key=gate%2Fsecret%2B0123456789", {}),
+        ("http://{host}/v1?code=gate/secret+0123456789", {}),
+        ("http://me:gate%2Fsecret%2B0123456789@{host}/v1", {}),
+        ("http://{host}/v1", {"Cookie": f"id={SECRET}; theme=dark"}),
+        ("http://{host}/v1", {"X-Token": SECRET}),
+    ],
+)
+async def test_an_error_that_quotes_a_secret_does_not_show_it(on, model, address, headers):
+    def quote(asked):
+        words = json.dumps({"error": f"{SECRET} may not POST {asked.path} (2025-04-01-preview)"})
+        return Raw(words.replace("/", "\\/").encode(), 403)  # PHP writes JSON so.
+
+    model.first = [quote]
+    with pytest.raises(ProviderError, match="2025-04-01-preview") as caught:
+        await ask(on(base_url=address.format(host=f"127.0.0.1:{model.server_port}"), headers=headers))
+    assert "0123456789" not in str(caught.value)
