@@ -38,8 +38,10 @@ _ROLES = re.compile(r"roles? must alternate|system role (is )?not supported")
 _NEVER_FITS = re.compile(r"request too large")  # for a limit by the minute, so no wait would help
 _SERVER_SETUP = re.compile(r"--jinja|--enable-auto-tool-choice")
 _REJECTED = re.compile(r"invalid_request_error|invalid_prompt|not_found_error|permission_error")
+_PASSING = re.compile(r"overload|busy|unavailable|capacity|time[d ]*out|insufficient_system|tool_use_failed")
 _WINDOW = re.compile(
-    r"(?:> |context length is |prompt length is |context size \(|model with |tokens allowed \()(\d{3,})"
+    r"(?:(?:tokens|context)[^>]{0,40}> |context length is |prompt length is |context size \("
+    r"|model with |tokens allowed \()(\d{3,})"
     r"|\(TPM\): Limit (\d{3,}), Requested"
 )
 _MARKUP = re.compile(r"<(style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
@@ -67,6 +69,8 @@ def classify(provider: str, status: int | None, body: str, headers: Mapping[str,
     if kind in _ADVICE:
         message = f"{message.removesuffix('.')}. {_ADVICE[kind]}"
     bad_request = kind == "overflow" or (kind not in _NOT_THE_REQUEST and status in (None, 400, 415, 422))
+    if status is None and kind == "transient" and not _PASSING.search(body.lower()):
+        status = 500  # Like a 500, it may be an outage or an objection to this request.
     return ProviderError(message, kind, retry_after, bad_request=bad_request, status=status)
 
 

@@ -15,9 +15,9 @@ from codewhale.core.messages import (
 )
 from codewhale.core.run import AgentRun, Entry, Rewritten
 from codewhale.core.text import clip, size
-from codewhale.providers.families import is_claude
 from codewhale.runner.context import InnerHook, RunContext
 from codewhale.runner.ladder import Ask, is_refusal
+from codewhale.runner.trimming import without_bound_reasoning
 
 MAX_RESERVE_TOKENS = 40_000
 MAX_KEPT_BYTES = 100_000
@@ -65,7 +65,7 @@ class Compaction(InnerHook):
         state = self._state(context.share(1 / 8))
 
         def rewritten(summary: str) -> tuple[Message, ...]:
-            newest = tuple(map(_without_bound_reasoning, kept))
+            newest = tuple(map(without_bound_reasoning, kept))
             if not dropped:
                 return newest
             sections = [words, _SUMMARY + summary if summary else "", state]
@@ -159,15 +159,6 @@ def _find_cut(messages: Sequence[Message], room: int) -> int:
         if not isinstance(messages[place], ToolResult):
             cut = place
     return cut
-
-
-def _without_bound_reasoning(message: Message) -> Message:
-    """Claude's thinking is bound to all that came before it, which has just changed."""
-    if not isinstance(message, AssistantMessage) or not message.origin:
-        return message
-    if message.origin.wire == "anthropic" or is_claude(message.origin.model):
-        return message.without_reasoning()
-    return message
 
 
 def _digest(dropped: Sequence[Message], room: int) -> str:

@@ -74,12 +74,15 @@ class _Climb:
         reply = await self._try(trimmed(self._request, self._known))
         if not reply and self._errors[0].retryable:
             reply = await self._rule_out_outage()
+        elif not reply and not self._hinted(RUNGS):
+            # A gateway may refuse by chance, and then the first rung would get the credit.
+            reply = await self._try(trimmed(self._request, self._known))
         if reply:
             self._ladder.last_cure = None
             return Answer(reply)
         left, has_tried = list(RUNGS), False
         while left:
-            left.remove(rung := self._choose(left))
+            left.remove(rung := self._hinted(left) or left[0])
             remedy = None
             async for remedy in self._remedies(rung):
                 has_tried = True
@@ -96,7 +99,8 @@ class _Climb:
             raise self._errors[0]
         return await self._try(trimmed(self._request, self._known))
 
-    def _choose(self, left: list[str]) -> str:
+    def _hinted(self, left: Sequence[str]) -> str | None:
+        """The rung that the last refusal's words point to."""
         error = self._errors[-1]
         words = str(error).lower()
         hints = [self._ladder.lessons.cures.get(_wording(error))]
@@ -105,7 +109,7 @@ class _Climb:
         if error.kind not in ("overflow", "reasoning"):
             hints += [name for name, part in OPTIONAL_PARTS.items() if re.search(part.words, words)]
         hints.append(_RUNG_OF_KIND.get(error.kind))
-        return next((hint for hint in hints if hint and hint in left), left[0])
+        return next((hint for hint in hints if hint and hint in left), None)
 
     async def _remedies(self, rung: str) -> AsyncIterator[Remedy]:
         request = trimmed(self._request, self._known | self._so_far)
@@ -218,10 +222,12 @@ class _Climb:
 
     async def _send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         ladder = self._ladder
-        if self._errors and self._errors[-1].retryable:  # All the waiting for a 500 has been done.
-            return await ladder.model.complete(request, on_delta)
+        has_waited = any(error.retryable for error in self._errors)  # A 500 is waited for only once.
         return await with_retries(
-            lambda: ladder.model.complete(request, on_delta), ladder.backoff, ladder.emit
+            lambda: ladder.model.complete(request, on_delta),
+            ladder.backoff,
+            ladder.emit,
+            is_final=lambda error: has_waited and is_refusal(error),
         )
 
 

@@ -10,7 +10,7 @@ from codewhale.core.text import count, names_in_short
 from codewhale.providers.lessons import OPTIONAL_PARTS, Omissions
 from codewhale.providers.model import Request
 from codewhale.providers.probes import probe
-from codewhale.runner.trimming import has_reasoning, places_of_images, with_images, without_reasoning
+from codewhale.runner.trimming import has_reasoning, places_of_images, with_fewer_images, without_reasoning
 
 USUAL_MOST_TOOLS = 128
 MAX_FAULTY_TOOLS = 8  # Each takes a few requests to find. Past that, all that are unproven are left out.
@@ -56,7 +56,7 @@ async def for_images(request: Request, is_taken: IsTaken) -> AsyncIterator[Remed
         choices["without the newest image"] = slice(-1)
     choices["without the images so far"] = slice(0)
     for told, kept in choices.items():
-        yield Remedy(told, rewrite=partial(with_images, kept=kept), why="images")
+        yield Remedy(told, rewrite=partial(with_fewer_images, kept=kept), why="images")
 
 
 async def for_tools(request: Request, is_taken: IsTaken, words: str) -> AsyncIterator[Remedy]:

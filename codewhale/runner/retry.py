@@ -17,7 +17,12 @@ MAX_RETRY_AFTER = 600  # An agent that is asked to wait for longer is parked ins
 T = TypeVar("T")
 
 
-async def with_retries(attempt: Callable[[], Awaitable[T]], backoff: Backoff, emit: Emit) -> T:
+async def with_retries(
+    attempt: Callable[[], Awaitable[T]],
+    backoff: Backoff,
+    emit: Emit,
+    is_final: Callable[[ProviderError], bool] = lambda _: False,
+) -> T:
     failures = 0
     while True:
         await _hold_back(backoff, emit, again=failures > 0)
@@ -25,7 +30,7 @@ async def with_retries(attempt: Callable[[], Awaitable[T]], backoff: Backoff, em
             return await attempt()
         except ProviderError as error:
             failures += 1
-            if not error.retryable or (error.retry_after or 0) > MAX_RETRY_AFTER:
+            if not error.retryable or is_final(error) or (error.retry_after or 0) > MAX_RETRY_AFTER:
                 raise
             giving_up = failures >= backoff.attempts
             # A wait that the provider asks for binds the others anyway.

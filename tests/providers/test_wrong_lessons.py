@@ -1,0 +1,68 @@
+"""A refusal teaches no more than it shows, and costs no more than it must."""
+
+import pytest
+
+from codewhale import Agent, AgentRun, ProviderError
+from codewhale.core.messages import AssistantMessage, Image, Origin, Reasoning, ToolCall
+from tests.providers.streams import HELLO, answered, look, turn
+from tests.providers.test_ladder import Ear, Fussy, text
+from tests.support.server import Raw, failure, sse
+
+
+async def test_a_refusal_that_does_not_come_again_teaches_nothing(on, model):
+    llm, ear = on(), Ear()
+    for _ in range(3):
+        model.first = [failure(400, "Provider returned error")]
+        await Agent(llm, effort="high", hooks=[ear]).runner("hello").run()
+    assert not ear.notices and all(each.body == model.asked[0].body for each in model.asked)
+
+
+@pytest.mark.parametrize("fault", ["size", "any image", "one schema"])
+async def test_a_refusal_inside_a_stream_is_cured_whatever_its_words(on, model, fault):
+    server = Fussy(model, [fault], lambda _: Raw(sse({"error": {"message": "Prediction failed"}})))
+    assert await server.work(on()) == "finished"
+
+
+async def test_an_overload_inside_a_stream_is_no_refusal(on, model):
+    server = Fussy(model, ["size"], lambda _: Raw(sse({"error": {"type": "overloaded_error"}})))
+    with pytest.raises(ProviderError):
+        await server.work(on())
+    assert len(model.asked) == 3
+
+
+async def test_a_rate_limit_is_sat_out_in_a_climb_that_a_500_began(on, model):
+    server = Fussy(model, ["stream_options"], lambda _: failure(500, "no"))
+    model.first = [*[failure(500, "no")] * 3, failure(429, "slow down")]
+    assert await server.work(on()) == "finished"
+
+
+async def test_a_limit_in_bytes_is_not_taken_for_the_window(on, model):
+    llm, model.first = on(), [failure(413, "Body too large: 1400 KB > 1024 KB")]
+    await Fussy(model, [], None).work(llm)
+    assert (await llm.limits()).window == 200_000
+
+
+async def test_leaving_out_old_images_takes_the_thinking_that_was_bound_to_them(on, model):
+    history, origin = [HELLO], Origin("anthropic", "local", "big")
+    for number in range(6):
+        parts = (
+            Reasoning(text="hm", state={"signature": f"SIG{number}"}),
+            ToolCall(id=f"p{number}", name="look"),
+        )
+        image = Image(media_type="image/png", data=f"IMG{number}")
+        history += answered(AssistantMessage(parts=parts, origin=origin), "seen", image=image)
+
+    def reply(asked):
+        model.asked.append(asked)
+        if text(asked).count("IMG") > 4:
+            return failure(400, "too many images")
+        if "SIG5" in text(asked) and "IMG0" not in text(asked):
+            return failure(400, "The block is bound to a different conversation.")
+        return turn("anthropic")
+
+    model.reply_to, ear = reply, Ear()
+    await (
+        Agent(on("anthropic"), tools=[look], hooks=[ear]).resume(AgentRun.start("go", history=history)).run()
+    )
+    assert "IMG5" in text(model.asked[-1]) and "SIG0" in text(model.asked[-1])
+    assert len(ear.notices) == 1 and "newest 3 images" in ear.notices[0]
