@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from codewhale.core.errors import ProviderError
 from codewhale.core.events import Announcement, Emit, Retrying, TextDelta
-from codewhale.core.messages import AssistantMessage, Message
+from codewhale.core.messages import AssistantMessage, Message, Usage
 from codewhale.core.run import Rewritten
 from codewhale.core.text import one_line
 from codewhale.providers.lessons import OPTIONAL_PARTS, Lessons, Omissions
@@ -24,6 +24,8 @@ from codewhale.runner.trimming import places_of_images, trimmed
 
 RUNGS = (*OPTIONAL_PARTS, "tools", "reasoning", "images", "size")
 SQUEEZES = (2, 4, 8)
+# Leaving these out also makes a request smaller, so they may get the credit for curing an overflow.
+_ROOM_MAKERS = frozenset(["cap", "thoughts", "reasoning"])
 _RUNG_OF_KIND = {
     "overflow": "size",
     "reasoning": "reasoning",
@@ -74,7 +76,7 @@ class _Climb:
         reply = await self._try(trimmed(self._request, self._known))
         if not reply and self._errors[0].retryable:
             reply = await self._rule_out_outage()
-        elif not reply and not self._hinted(RUNGS):
+        elif not reply and not self._named_rungs():
             # A gateway may refuse by chance, and then the first rung would get the credit.
             reply = await self._try(trimmed(self._request, self._known))
         if reply:
@@ -100,16 +102,20 @@ class _Climb:
         return await self._try(trimmed(self._request, self._known))
 
     def _hinted(self, left: Sequence[str]) -> str | None:
-        """The rung that the last refusal's words point to."""
+        hints = [self._ladder.lessons.cures.get(_wording(self._errors[-1])), *self._named_rungs()]
+        return next((hint for hint in hints if hint and hint in left), None)
+
+    def _named_rungs(self) -> list[str]:
+        """Those that the last refusal's words point to."""
         error = self._errors[-1]
-        words = str(error).lower()
-        hints = [self._ladder.lessons.cures.get(_wording(error))]
+        words, hints = str(error).lower(), []
         if error.status == 413 and "token" not in words and places_of_images(self._request.messages):
             hints.append("images")
         if error.kind not in ("overflow", "reasoning"):
             hints += [name for name, part in OPTIONAL_PARTS.items() if re.search(part.words, words)]
-        hints.append(_RUNG_OF_KIND.get(error.kind))
-        return next((hint for hint in hints if hint and hint in left), None)
+        if error.kind in _RUNG_OF_KIND:
+            hints.append(_RUNG_OF_KIND[error.kind])
+        return hints
 
     async def _remedies(self, rung: str) -> AsyncIterator[Remedy]:
         request = trimmed(self._request, self._known | self._so_far)
@@ -131,9 +137,15 @@ class _Climb:
             yield remedy
 
     async def _shorter_histories(self) -> AsyncIterator[Remedy]:
+        summaries: dict[int, AssistantMessage] = {}  # by how many of the oldest messages each stands for
+
         async def ask_for_summary(request: Request) -> AssistantMessage:
+            """A summary costs as much as the history, so a harder squeeze of the same messages reuses it."""
             try:
-                return await self._send(trimmed(request, self._known | self._so_far), lambda _: None)
+                if (length := len(request.messages)) not in summaries:
+                    request = trimmed(request, self._known | self._so_far)
+                    summaries[length] = await self._send(request, lambda _: None)
+                return summaries[length]
             except ProviderError as error:
                 if is_refusal(error):  # An outage has been ruled out, so even a 500 is about the request.
                     raise ProviderError(str(error), bad_request=True) from error
@@ -146,7 +158,7 @@ class _Climb:
                 "with a shorter history; set context_window to have it compacted in time",
                 rewrite=lambda _, messages=shorter.messages: messages,  # type: ignore[misc]
                 why="compaction",
-                usage=shorter.usage,
+                usage=sum((summary.usage for summary in summaries.values()), Usage()),
             )
 
     async def _try_remedy(self, rung: str, remedy: Remedy) -> AssistantMessage | None:
@@ -175,6 +187,9 @@ class _Climb:
         if is_news and not (rung == "size" and error.kind == "overflow"):  # A plain overflow is routine.
             cause = one_line(str(error), 160)
             ladder.emit(Announcement(f"{ladder.model.name} took a refused request {remedy.told}. ({cause})"))
+        if rung == "size" and error.kind != "overflow":  # One that was needed costs a refusal to learn again.
+            known = ladder.lessons.omissions
+            ladder.lessons.omissions = replace(known, parts=known.parts - _ROOM_MAKERS)
         if not remedy.why:
             return Answer(reply)
         ladder.lessons.cures[_wording(error)] = rung

@@ -5,7 +5,7 @@ import pytest
 from codewhale import Agent, AgentRun, ProviderError
 from codewhale.core.messages import AssistantMessage, Image, Origin, Reasoning, ToolCall
 from tests.providers.streams import HELLO, answered, look, turn
-from tests.providers.test_ladder import Ear, Fussy, text
+from tests.providers.test_ladder import Ear, Fussy, past, text
 from tests.support.server import Raw, failure, sse
 
 
@@ -66,3 +66,34 @@ async def test_leaving_out_old_images_takes_the_thinking_that_was_bound_to_them(
     )
     assert "IMG5" in text(model.asked[-1]) and "SIG0" in text(model.asked[-1])
     assert len(ear.notices) == 1 and "newest 3 images" in ear.notices[0]
+
+
+async def test_a_cap_that_only_made_room_comes_back_after_the_compaction(on, model):
+    server, llm = Fussy(model, [], None), on(max_output_tokens=9000)
+
+    def reply(asked):
+        if "by your summary" in asked.told or "the one word OK" in asked.told:
+            return "OK"
+        return failure(400, "no") if asked.tokens + asked.body.get("max_tokens", 0) > 15_000 else "fine"
+
+    model.plan("root", then=reply)
+    await server.work(llm)
+    assert "max_tokens" not in model.last().body
+    server.run = AgentRun.start("go on", history=[*past(0), *past(0)])
+    await server.work(llm)
+    await Agent(llm).runner("hello").run()
+    assert model.last().body["max_tokens"] == 9000
+
+
+async def test_a_chance_refusal_in_the_words_of_an_earlier_overflow_compacts_nothing(on, model):
+    llm = on()
+    await Fussy(model, ["size"], lambda _: failure(400, "no")).work(llm)
+    server, model.first = Fussy(model, [], None), [failure(400, "no")]
+    await server.work(llm)
+    assert server.run.messages[: len(past())] == past()
+
+
+async def test_a_climb_that_fails_pays_for_one_summary_of_the_same_messages(on, model):
+    with pytest.raises(ProviderError):
+        await Fussy(model, ["the prompt"], lambda _: failure(400, "filtered")).work(on())
+    assert sum("by your summary" in each.told for each in model.asked) == 1
