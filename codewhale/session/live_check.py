@@ -1,14 +1,16 @@
 """`doctor --live`: a few cheap requests that try what an agent needs of its model."""
 
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from codewhale import __version__
 from codewhale.config.loading import load_config
-from codewhale.core.errors import CodewhaleError
+from codewhale.core.errors import CodewhaleError, ProviderError
 from codewhale.core.events import Announcement, Event, TextDelta
 from codewhale.core.messages import Usage, UserMessage
 from codewhale.core.run import AgentRun, Entry, MaxTurnsError
@@ -18,6 +20,7 @@ from codewhale.providers.probes import red_square
 from codewhale.providers.registry import Providers
 from codewhale.runner.agent import Agent
 from codewhale.runner.context import InnerHook
+from codewhale.runner.ladder import is_refusal
 from codewhale.session.doctor import Finding
 from codewhale.session.options import NoModelError
 
@@ -46,24 +49,37 @@ async def examine_live(workspace: Path, name: str | None) -> AsyncIterator[Findi
     if not (name := name or settings.model):
         raise NoModelError
     providers = Providers(settings)
-    model, wire = providers.model(name), providers.preset(name.partition("/")[0]).wire
+    model, preset = providers.model(name), providers.preset(name.partition("/")[0])
     limits = await model.limits()
     limits.max_output = min(limits.max_output or MAX_OUTPUT_TOKENS, MAX_OUTPUT_TOKENS, limits.window // 4)
-    facts = f"{name}, {wire} wire, window {limits.window:,}, effort {settings.effort or 'unset'}"
+    facts = f"{name}, {preset.wire} wire, window {limits.window:,}, effort {settings.effort or 'unset'}"
     yield Finding("model", f"{facts} (codewhale {__version__})")
     if limits.warning:
         yield Finding("model", limits.warning, "note")
     trials = _Trials(model, settings.effort)
     for topic, trial in (("tools", trials.tools), ("image", trials.image), ("resume", trials.resume)):
+        is_out_of_reach = False
         try:
             findings = await trial()
         except CodewhaleError as error:
+            is_out_of_reach = isinstance(error, ProviderError) and error.retryable and not is_refusal(error)
             findings = [Finding(topic, str(error), "problem")]
         findings += [Finding("remedy", text, "note") for text in trials.witness.remedies]
         trials.witness.remedies.clear()
         for finding in findings:
-            yield Finding(finding.topic, providers.keys.redact(finding.text), finding.verdict)
+            text = _without_address(providers.keys.redact(finding.text), preset.base_url)
+            yield Finding(finding.topic, text, finding.verdict)
+        if is_out_of_reach:  # The other trials would only sit out the same retries.
+            break
     yield Finding("spent", trials.witness.usage.describe())
+
+
+def _without_address(text: str, base_url: str) -> str:
+    """An error names the server, whose host may be a company's secret."""
+    host = re.escape(urlsplit(base_url).hostname or "")
+    return re.sub(
+        rf"https?://\S*[^\s.:,)]|(?<![\w.-]){host}(?![\w-])", "[address]", text, flags=re.IGNORECASE
+    )
 
 
 class _Trials:

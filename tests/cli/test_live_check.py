@@ -49,3 +49,10 @@ def test_the_plain_report_shows_no_password_or_query_of_an_address(home):
     home.settings('[providers.other]\nbase_url = "http://me:hunter2@127.0.0.1:1/v1?key=swordfish"')
     report = home.cli("doctor").stdout
     assert "http://…@127.0.0.1:1/v1?…" in report and "hunter2" not in report and "swordfish" not in report
+
+
+def test_a_server_that_is_down_is_reported_once_and_without_its_address(home, model):
+    model.plan("root", then=failure(503, f"no route to {model.url}/v1 on 127.0.0.1"))
+    report = home.cli("doctor", "--live", code=1).stdout
+    assert verdicts(report) == ["✓ model", "✗ tools", "✓ spent"]
+    assert "no route to [address] on [address]" in report
