@@ -1,5 +1,8 @@
 """A refusal teaches no more than it shows, and costs no more than it must."""
 
+import asyncio
+import threading
+
 import pytest
 
 from codewhale import Agent, AgentRun, ProviderError
@@ -97,3 +100,30 @@ async def test_a_climb_that_fails_pays_for_one_summary_of_the_same_messages(on, 
     with pytest.raises(ProviderError):
         await Fussy(model, ["the prompt"], lambda _: failure(400, "filtered")).work(on())
     assert sum("by your summary" in each.told for each in model.asked) == 1
+
+
+async def test_what_another_agent_learns_meanwhile_gives_no_rung_false_credit(on, model):
+    llm, ear, held, learned = on(), Ear(), threading.Event(), threading.Event()
+
+    def reply(asked):
+        is_held = asked.job == "slow" and len(model.of("slow")) == 2
+        if is_held:
+            held.set()
+        return Raw([*[learned] * is_held, b"no"], 400) if "reasoning_effort" in asked.body else "fine"
+
+    async def quick():
+        assert await asyncio.to_thread(held.wait, 30)
+        await agent.runner("JOB quick").run()
+        learned.set()
+
+    model.plan("*", then=reply)
+    agent = Agent(llm, effort="high", hooks=[ear])
+    await asyncio.gather(agent.runner("JOB slow").run(), quick())
+    await agent.runner("hello").run()
+    assert len(ear.notices) == 1 and "stream_options" in model.last().body
+
+
+async def test_the_reply_to_a_shorter_history_lacks_nothing_that_was_tried_in_vain(on, model):
+    server = Fussy(model, ["size"], lambda _: failure(400, "no"))
+    await server.work(on())
+    assert server.taken[0].system and {"stream_options", "reasoning_effort"} <= set(server.taken[0].body)
