@@ -68,6 +68,9 @@ def classify(provider: str, status: int | None, body: str, headers: Mapping[str,
     message = f"{provider} {what}: {_words(error, body)}"
     if kind in _ADVICE:
         message = f"{message.removesuffix('.')}. {_ADVICE[kind]}"
+    elif kind == "rejected" and status in (403, 404):
+        advice = f"Check the model's name, that the key may use it, and providers.{provider}.base_url."
+        message = f"{message.removesuffix('.')}. {advice}"
     bad_request = kind == "overflow" or (kind not in _NOT_THE_REQUEST and status in (None, 400, 415, 422))
     if status is None and kind == "transient" and not _PASSING.search(body.lower()):
         status = 500  # Like a 500, it may be an outage or an objection to this request.

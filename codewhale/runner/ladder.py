@@ -207,7 +207,10 @@ class _Climb:
                 f". Send less, or choose a model with a larger window (providers.{provider}.context_window)."
             )
         else:
-            text += f". Check the model's name and providers.{provider}.wire, or choose another model."
+            text += (
+                f". Check the model's name and providers.{provider}.wire, or choose another model. "
+                "If it objects to something that was said, /rewind takes that back."
+            )
         return ProviderError(text, first.kind, bad_request=first.bad_request, status=first.status)
 
     async def _try(self, request: Request) -> AssistantMessage | None:

@@ -146,3 +146,8 @@ def test_x_should_retry_is_obeyed(status, told, retried):
 @pytest.mark.parametrize("words", ["Bad key", "Bad key."])
 def test_advice_follows_as_a_sentence_of_its_own(words):
     assert str(classify("acme", 401, error(words), {})) == "acme answered 401: Bad key. Check the key."
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_refusal_of_the_whole_request_names_what_to_check(status):
+    assert "providers.acme.base_url" in str(classify("acme", status, error("nope"), {}))
