@@ -16,11 +16,11 @@ from codewhale.agents.calls import Caller, saving_answer
 from codewhale.agents.new_records import new_id, successor_of
 from codewhale.agents.team import Team
 from codewhale.agents.worker import Worker
-from codewhale.core.errors import CodewhaleError, StoreError
+from codewhale.core.errors import CodewhaleError, ProviderError, StoreError
 from codewhale.core.events import InboxChanged
 from codewhale.core.log import log
 from codewhale.core.records import CRASH, CUT_OFF, AgentRecord, Ending
-from codewhale.core.run import Suspended
+from codewhale.core.run import RunError, Suspended
 from codewhale.runner.tool import Tool
 from codewhale.store import journal
 from codewhale.store.database import Statement
@@ -326,11 +326,23 @@ def _passed_down(ending: Ending, ancestor: AgentRecord) -> Ending:
     return Ending("cancelled" if ending.status == "cancelled" else "interrupted", "ancestor", reason)
 
 
+def _failure_of(error: CodewhaleError) -> str | None:
+    if isinstance(error, ProviderError):
+        return error.kind
+    if isinstance(error, RunError):
+        replies = (message for message in reversed(error.run.messages) if message.role == "assistant")
+        if (last := next(replies, None)) and last.stop != "end":
+            return last.stop
+    return None
+
+
 def _ending_for(error: Exception) -> Ending:
     if isinstance(error, StoreError):
         return Ending("interrupted", "storage", str(error))
+    if isinstance(error, Suspended):
+        return Ending("interrupted", "budget", str(error))
     if isinstance(error, CodewhaleError):
-        return Ending("interrupted", "budget" if isinstance(error, Suspended) else "provider", str(error))
+        return Ending("interrupted", "provider", str(error), failure=_failure_of(error))
     place = traceback.extract_tb(error.__traceback__)[-1]
     reason = f"a fault in codewhale: {error!r} at {place.filename}:{place.lineno}"
     return Ending("interrupted", reason=reason, by_fault=True)

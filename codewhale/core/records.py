@@ -128,6 +128,8 @@ class AgentRecord(BaseModel):
     result: Str | None = None
     # A fault of ours interrupted it. This is no `Cause`, because earlier releases refuse an unknown one.
     by_fault: bool = False
+    # With the cause "provider": the `ErrorKind` of the request that failed, or the `StopReason` of the last reply.
+    failure: str | None = None
     has_checkpoint: bool = True
     first_step: int = 0
     steps: int = 0  # of the whole lineage
@@ -162,14 +164,16 @@ class AgentRecord(BaseModel):
         self.reason = ending.reason
         self.result = ending.result
         self.by_fault = ending.by_fault
+        self.failure = ending.failure
 
     def restart(self) -> None:
         """Only the root does this. A child that has ended gets a successor."""
-        self.status, self.cause, self.reason, self.result, self.by_fault = "running", None, None, None, False
+        self.status, self.by_fault = "running", False
+        self.cause = self.reason = self.result = self.failure = None
 
     @property
     def ending(self) -> "Ending":
-        return Ending(self.status, self.cause, self.reason, self.result, self.by_fault)
+        return Ending(self.status, self.cause, self.reason, self.result, self.by_fault, self.failure)
 
 
 @dataclass(frozen=True)
@@ -179,6 +183,7 @@ class Ending:
     reason: str | None = None
     result: str | None = None
     by_fault: bool = False
+    failure: str | None = None
 
 
 CRASH = Ending("interrupted", "crash", "its process died")
