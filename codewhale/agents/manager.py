@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+import anyio
+
 from codewhale.agents.calls import Caller, Outcome, saving_answer
 from codewhale.agents.new_records import fork_of, new_id, successor_of
 from codewhale.agents.specs import SpawnRequest, SpecMaker, tidy_name
@@ -38,6 +40,7 @@ class SubAgentManager:
         self._specs = SpecMaker(
             team.config, team.providers, team.policy, team.announcer, team.files, team.folder.worktrees
         )
+        self._prompts_in_hooks: set[anyio.CancelScope] = set()
 
     async def followup(
         self,
@@ -124,6 +127,9 @@ class SubAgentManager:
         return await self._supervisor.interrupt(record.lineage, ending, caller)
 
     async def interrupt_all(self) -> None:
+        """A prompt that still waits for the user's hooks is dropped, or it would start an agent afterwards."""
+        for scope in self._prompts_in_hooks:
+            scope.cancel()
         noted = set(self._store.meta(_STOPPED_TOGETHER, []))
         while live := [worker.record for worker in self._supervisor.workers.values()]:
             if (ids := {record.id for record in live}) - noted:
@@ -199,13 +205,21 @@ class SubAgentManager:
                 f"The text is longer than the limit of {MAX_TEXT:,} characters. Put it in a file."
             )
         text = self._team.keys.redact(text.strip())
-        if (
-            text
-            and not caller
-            and (reason := await self._team.hooks.fire(record, "prompt", {"prompt": text}))
-        ):
-            raise UsageError(f"A hook blocked the prompt: {reason}")
+        if text and not caller:
+            await self._pass_prompt_hooks(record, text)
         return Mail(lineage=record.lineage, source="parent" if caller else "user", text=text)
+
+    async def _pass_prompt_hooks(self, record: AgentRecord, text: str) -> None:
+        with anyio.CancelScope() as scope:
+            self._prompts_in_hooks.add(scope)
+            try:
+                reason = await self._team.hooks.fire(record, "prompt", {"prompt": text})
+            finally:
+                self._prompts_in_hooks.remove(scope)
+        if scope.cancel_called:
+            raise UsageError("The prompt was stopped while a hook ran, so it was not sent.")
+        if reason:
+            raise UsageError(f"A hook blocked the prompt: {reason}")
 
     async def _fork(
         self,
