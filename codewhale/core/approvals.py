@@ -27,6 +27,15 @@ def describe_grants(texts: tuple[str, ...]) -> str:
 
 
 @dataclass(frozen=True)
+class FileTexts:
+    """A file's whole text before and after a change, for a front end that draws its own diff. None is no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
 class Approval:
     id: str
     agent_id: str
@@ -36,6 +45,7 @@ class Approval:
     syntax: Literal["diff", "bash", "text"] = "text"
     offers: tuple[Offer, ...] = ()
     options: tuple[str, ...] | None = None  # Only a question has them, even if they are none.
+    files: tuple[FileTexts, ...] = ()  # those of the diff in `detail`, unless one is binary or they are large
 
     @property
     def is_question(self) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from codewhale.core.approvals import Approval, Offer
+from codewhale.core.approvals import Approval, FileTexts, Offer
 from codewhale.core.errors import ToolError
 from codewhale.runner.tool import Call
 from codewhale.safety.approvals import Approvals
@@ -41,7 +41,9 @@ class Gate:
     def asks_to_write(self, path: Path) -> bool:
         return bool(self._ask_rule(WRITERS, path)) or not self.rights.free_to_write(path)
 
-    async def check_write(self, call: Call, changed: list[Path], title: str, diff: str) -> None:
+    async def check_write(
+        self, call: Call, changed: list[Path], title: str, diff: str, files: tuple[FileTexts, ...] = ()
+    ) -> None:
         """`changed` have come through `Rights.resolve`."""
         root, asking = self.rights.root, list(filter(self.asks_to_write, changed))
         if not asking or call.begun:  # a call that had begun was approved before the crash
@@ -51,7 +53,14 @@ class Gate:
         offers = [Offer("always", exact), Offer("session", ("edit",) if ordinary else exact)]
         ask_rule = next(filter(None, (self._ask_rule(WRITERS, path) for path in asking)), None)
         await self.ask(
-            call, title, lambda: all(map(self.rights.free_to_write, asking)), diff, "diff", offers, ask_rule
+            call,
+            title,
+            lambda: all(map(self.rights.free_to_write, asking)),
+            diff,
+            "diff",
+            offers,
+            ask_rule,
+            files=files,
         )
 
     async def check_fetch(self, call: Call, url: str, host: str, approved: bool) -> bool:
@@ -89,6 +98,7 @@ class Gate:
         offers: Iterable[Offer] = (),
         ask_rule: str | None = None,
         unchecked: bool = False,
+        files: tuple[FileTexts, ...] = (),
     ) -> bool:
         """Whether the user has allowed it. Otherwise the mode has been widened, and `is_covered` has said yes.
 
@@ -106,7 +116,16 @@ class Gate:
         else:
             remedy = "It takes a wider --mode."
         return await self.approvals.ask(
-            Approval(os.urandom(3).hex(), self.agent_id, call.mark.call_id, title, detail, syntax, offers),
+            Approval(
+                os.urandom(3).hex(),
+                self.agent_id,
+                call.mark.call_id,
+                title,
+                detail,
+                syntax,
+                offers,
+                files=files,
+            ),
             remedy,
             lambda: not ask_rule and is_covered(),
         )
