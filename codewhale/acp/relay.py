@@ -9,14 +9,14 @@ import anyio
 from acp import schema
 from anyio.abc import TaskGroup
 
+from codewhale.acp import calls
+from codewhale.acp.choices import config_options
 from codewhale.core.approvals import Approval
 from codewhale.core.errors import CodewhaleError
-from codewhale.core.events import Announcement, Event, Retrying, TextDelta
+from codewhale.core.events import Announcement, Event, Retrying, TextDelta, ToolOutput
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import ToolStarted
-from codewhale.core.spellings import tool_name
-from codewhale.core.text import fenced
 from codewhale.protocol import requests
 from codewhale.protocol.client import Client
 from codewhale.protocol.describe import describe_call, describe_cut_off
@@ -32,23 +32,22 @@ from codewhale.protocol.replies import Preview
 from codewhale.protocol.transcript import Transcript
 from codewhale.protocol.view import SessionView
 
-_KINDS: dict[str, Any] = {
-    "read": "read", "write": "edit", "edit": "edit", "shell": "execute", "grep": "search", "glob": "search",
-    "fetch": "fetch", "todo": "think",
-}  # fmt: skip
 _PLAN: dict[str, Any] = {"pending": "pending", "doing": "in_progress", "done": "completed"}
 
 
 class Relay:
     def __init__(self, client: Client, view: SessionView, editor: acp.Client) -> None:
         self.client, self.view, self._editor = client, view, editor
-        self.cancelled = False  # Whether the editor has cancelled the present prompt.
+        self.models: list[str] = []  # those that the providers list
+        self._told_options: list[Any] | None = None
+        self._told_usage: schema.UsageUpdate | None = None
         self._asked: set[str] = set()
         self._statuses: dict[str, str] = {}
         # Steps are counted by lineage, since a provider's call ids can repeat from step to step.
         self._steps: dict[str, int] = {}
 
     async def follow(self, events: AsyncIterator[ClientEvent]) -> None:
+        await self._offer_commands()
         async with anyio.create_task_group() as asking:
             async for event in events:
                 self.view.apply(event)
@@ -61,14 +60,25 @@ class Relay:
                         await self.say(text)
                     case FactsUpdated(facts):
                         await self._send(schema.CurrentModeUpdate(current_mode_id=facts.mode))
-                        await self.offer_commands()
+                        await self._offer_commands()
+                        await self.update_options()
                     case ApprovalsUpdated() | WholeView():
                         self._ask_about_new_approvals(asking)
+            asking.cancel_scope.cancel()  # The session has closed, so no answer matters any more.
 
     async def say(self, text: str) -> None:
         await self._send(schema.AgentMessageChunk(content=_block(f"\n\n{text}\n\n")))
 
-    async def offer_commands(self) -> None:
+    def take_options(self) -> list[Any]:
+        """For a response. From then on, the editor is told when they change."""
+        self._told_options = config_options(self.view, self.models)
+        return self._told_options
+
+    async def update_options(self) -> None:
+        if (told := self._told_options) and self.take_options() != told:
+            await self._send(schema.ConfigOptionUpdate(config_options=self._told_options))
+
+    async def _offer_commands(self) -> None:
         offered = []
         for name, command in self.view.facts.commands.items():
             if not command.needs_screen:
@@ -87,6 +97,8 @@ class Relay:
             elif item.call and item.result:
                 await self._start_step(root, [item.call])
                 await self._on_result(root, item.result)
+
+    async def tell_where_it_stands(self) -> None:
         if cut_off := self.view.tree.cut_off():
             await self.say(describe_cut_off(cut_off))
 
@@ -95,7 +107,7 @@ class Relay:
         call = schema.ToolCallUpdate(
             tool_call_id=f"preview/{preview.id}",
             title=document.title,
-            content=_fenced(document.text, document.syntax),
+            content=calls.as_fenced(document.text, document.syntax),
         )
         options = [_option("allow_once", preview.verb.capitalize()), _option("reject_once", "Leave it")]
         return await self._ask_editor(call, options) == "allow_once"
@@ -113,6 +125,20 @@ class Relay:
         if before != record.status and not record.live and not is_ordinary:
             reason = f": {record.reason}" if record.reason else ""
             await self.say(f"{record.label} is {record.status}{reason}.")
+        await self._update_usage()
+        if record.is_root:
+            await self.update_options()
+
+    async def _update_usage(self) -> None:
+        """The context is the root's, and the cost is that of all the agents."""
+        root, spent = self.view.tree.root, self.view.usage
+        if not (window := self.view.windows.get(root.spec.model)):
+            return
+        cost = None if spent.cost is None else schema.Cost(amount=spent.cost, currency="USD")
+        usage = schema.UsageUpdate(used=root.context_tokens, size=window, cost=cost)
+        if usage != self._told_usage:
+            self._told_usage = usage
+            await self._send(usage)
 
     async def _on_agent_event(self, record: AgentRecord, event: Event) -> None:
         match event:
@@ -124,28 +150,40 @@ class Relay:
             case ToolStarted():
                 call_id = self._call_id(record, event.call_id)
                 await self._send(schema.ToolCallProgress(tool_call_id=call_id, status="in_progress"))
+            # A `!` command from another terminal has output too, but is no call that the editor knows.
+            case ToolOutput(call_id, text) if call_id in self.view.activities[record.id].calls:
+                call_id = self._call_id(record, call_id)
+                await self._send(schema.ToolCallProgress(tool_call_id=call_id, content=calls.as_fenced(text)))
             case ToolResult():
                 await self._on_result(record, event)
             case Retrying(reason) if record.is_root:
                 await self.say(f"Trying again: {reason}")
 
-    async def _start_step(self, record: AgentRecord, calls: list[ToolCall]) -> None:
+    async def _start_step(self, record: AgentRecord, step: list[ToolCall]) -> None:
         self._steps[record.lineage] = self._steps.get(record.lineage, 0) + 1
-        for call in calls:
+        for call in step:
             start = schema.ToolCallStart(
                 tool_call_id=self._call_id(record, call.id),
                 title=describe_call(call) if record.is_root else f"{record.name}: {describe_call(call)}",
-                kind=_KINDS.get(tool_name(call.name), "other"),
+                kind=calls.kind_of(call),
+                locations=calls.locations_named_by(call, record.spec.workspace),
                 status="pending",
                 raw_input=call.parsed(),
             )
             await self._send(start)
 
     async def _on_result(self, record: AgentRecord, result: ToolResult) -> None:
+        if files := await calls.files_changed_by(result, self.client):
+            content = calls.as_diffs(files)
+            if result.is_error:  # A hook objects to a change that has been made.
+                content += calls.as_fenced(result.content)
+        else:
+            content = calls.as_fenced(result.shown_text, "diff" if result.diff else "")
         progress = schema.ToolCallProgress(
             tool_call_id=self._call_id(record, result.call_id),
             status="failed" if result.is_error else "completed",
-            content=_fenced(result.shown_text, "diff" if result.diff else ""),
+            content=content,
+            locations=calls.locations_of(files),
         )
         await self._send(progress)
         if record.is_root and (todos := (result.details or {}).get("todos")) is not None:
@@ -174,7 +212,8 @@ class Relay:
         call = schema.ToolCallUpdate(
             tool_call_id=self._call_id(record, approval.call_id),
             title=f"{record.name} asks to {approval.title}",
-            content=_fenced(approval.detail, approval.syntax),
+            content=calls.as_diffs(approval.files) or calls.as_fenced(approval.detail, approval.syntax),
+            locations=calls.locations_of(approval.files),
         )
         choice = await self._ask_editor(call, options)
         with suppress(CodewhaleError):  # The request may have gone meanwhile.
@@ -225,7 +264,3 @@ def _option(kind: Any, name: str, option_id: str = "") -> schema.PermissionOptio
 
 def _block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(text=text)
-
-
-def _fenced(text: str, syntax: str) -> list[Any]:
-    return [schema.ContentToolCallContent(content=_block(fenced(text, syntax)))]

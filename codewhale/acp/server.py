@@ -3,46 +3,53 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
 
 import acp
 import anyio
 from acp import schema
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskGroup
 
 from codewhale import __version__
-from codewhale.acp.relay import Relay
+from codewhale.acp import choices
+from codewhale.acp.buffers import BufferReader
+from codewhale.acp.open_session import OpenSession
 from codewhale.config.settings import McpServer
 from codewhale.core.errors import CodewhaleError, UsageError
-from codewhale.core.records import MODE_MEANINGS
-from codewhale.core.text import fenced
-from codewhale.protocol import replies, requests
-from codewhale.protocol.slash_commands import read_line
-from codewhale.protocol.view import SessionView
-from codewhale.session.opening import open_client
+from codewhale.protocol import requests
 from codewhale.session.options import Options
+from codewhale.session.session_pages import page_of_sessions
 from codewhale.session.signals import Signals
-
-SETTLE_SECONDS = 0.05  # An editor drops updates that come before it knows the session's id.
 
 
 class EditorAgent:
     def __init__(self, options: Options, tasks: TaskGroup) -> None:
         self._options, self._tasks = options, tasks
-        self._relays: dict[str, Relay] = {}
+        self._sessions: dict[str, OpenSession] = {}
+        self._offers_buffers = False
 
     def on_connect(self, client: acp.Client) -> None:
         self._editor = client
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        files = client_capabilities.fs if client_capabilities else None
+        self._offers_buffers = bool(files and files.read_text_file)
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="codewhale", version=__version__),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
-                prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
+                prompt_capabilities=schema.PromptCapabilities(embedded_context=True, image=True),
                 mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities(),
+                    resume=schema.SessionResumeCapabilities(),
+                    close=schema.SessionCloseCapabilities(),
+                ),
             ),
         )
 
@@ -50,93 +57,108 @@ class EditorAgent:
         self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
         with _as_request_error():
-            view = (await self._open(cwd, mcp_servers, None)).view
-        return schema.NewSessionResponse(session_id=view.facts.id, modes=_modes(view))
+            relay = (await self._open(cwd, mcp_servers, None)).relay
+        return schema.NewSessionResponse(
+            session_id=relay.view.facts.id,
+            modes=choices.modes(relay.view),
+            config_options=relay.take_options(),
+        )
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
         with _as_request_error():
-            relay = self._relays.get(session_id) or await self._open(cwd, mcp_servers, session_id)
+            relay = (await self._reopen(cwd, mcp_servers, session_id)).relay
             await relay.replay()
-        return schema.LoadSessionResponse(modes=_modes(relay.view))
+            await relay.tell_where_it_stands()
+        return schema.LoadSessionResponse(
+            modes=choices.modes(relay.view), config_options=relay.take_options()
+        )
+
+    async def resume_session(
+        self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.ResumeSessionResponse:
+        """Like loading, for an editor that still has the conversation."""
+        with _as_request_error():
+            relay = (await self._reopen(cwd, mcp_servers, session_id)).relay
+            await relay.tell_where_it_stands()
+        return schema.ResumeSessionResponse(
+            modes=choices.modes(relay.view), config_options=relay.take_options()
+        )
+
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
+        with _as_request_error():
+            folder = Path(cwd).resolve() if cwd else None
+            page, next_cursor = await anyio.to_thread.run_sync(page_of_sessions, folder, cursor)
+        sessions = [
+            schema.SessionInfo(
+                session_id=listed.id,
+                cwd=cwd or listed.workspace,  # The editor may know its folder by a link.
+                title=listed.title or None,
+                updated_at=datetime.fromtimestamp(listed.used_at, UTC).isoformat(),
+            )
+            for listed in page
+        ]
+        return schema.ListSessionsResponse(sessions=sessions, next_cursor=next_cursor)
+
+    async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        with _as_request_error():
+            await self._session(session_id).close()
+        self._sessions.pop(session_id, None)
+        return schema.CloseSessionResponse()
 
     async def set_session_mode(
         self, session_id: str, mode_id: str, **_: Any
     ) -> schema.SetSessionModeResponse:
         with _as_request_error():
-            if not mode_id.strip():  # Without a name, /mode would only list the modes.
-                raise UsageError(f"Name a mode. The modes are {', '.join(MODE_MEANINGS)}.")
-            await self._relay(session_id).client.request(requests.RunLine(f"/mode {mode_id}"))
+            await choices.choose(self._session(session_id).relay.client, "mode", mode_id)
         return schema.SetSessionModeResponse()
 
-    async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        """A prompt lasts until the root is idle and no child is live."""
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
         with _as_request_error():
-            relay = self._relay(session_id)
-            relay.cancelled = False
-            await _send_line(relay, "\n".join(map(_text, prompt)).strip())
-            await relay.client.request(requests.WaitUntilIdle())
-        return schema.PromptResponse(stop_reason="cancelled" if relay.cancelled else "end_turn")
+            relay = self._session(session_id).relay
+            await choices.choose(relay.client, config_id, value)
+            await relay.client.request(requests.CatchUp())
+        return schema.SetSessionConfigOptionResponse(config_options=relay.take_options())
+
+    async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
+        with _as_request_error():
+            return await self._session(session_id).prompt(prompt)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        """An editor has no panel in which children could go on, so they stop too."""
-        if relay := self._relays.get(session_id):
-            relay.cancelled = True
-            await relay.client.request(requests.InterruptAll())
+        if session := self._find(session_id):
+            await session.cancel()
 
-    def _relay(self, session_id: str) -> Relay:
-        if session_id not in self._relays:
+    def _find(self, session_id: str) -> OpenSession | None:
+        """One that was stopped from outside no longer counts, and can be loaded again."""
+        session = self._sessions.get(session_id)
+        return session if session and not session.closed.is_set() else None
+
+    def _session(self, session_id: str) -> OpenSession:
+        if not (session := self._find(session_id)):
             raise UsageError(f"The session {session_id!r} is not open: load it first.")
-        return self._relays[session_id]
+        return session
 
-    async def _open(self, cwd: str, servers: list[Any] | None, session_id: str | None) -> Relay:
+    async def _reopen(self, cwd: str, servers: list[Any] | None, session_id: str) -> OpenSession:
+        if not session_id.strip():  # It would stand for the folder's latest.
+            raise UsageError("Give the id of a session.")
+        return self._find(session_id) or await self._open(cwd, servers, session_id)
+
+    async def _open(self, cwd: str, servers: list[Any] | None, session_id: str | None) -> OpenSession:
         if not (folder := Path(cwd).resolve()).is_dir():
             raise UsageError(f"{cwd} is not a folder.")
         options = replace(
-            self._options, workspace=folder, resume=session_id or None, mcp=dict(map(_server, servers or []))
+            self._options, workspace=folder, resume=session_id, mcp=dict(map(_server, servers or []))
         )
-        relay: Relay = await self._tasks.start(self._run_session, options)
-        self._relays[relay.view.facts.id] = relay
-        return relay
-
-    async def _run_session(self, options: Options, task_status: TaskStatus[Relay]) -> None:
-        async with open_client(options) as client:
-            events = client.events()
-            relay = Relay(client, SessionView(await anext(events)), self._editor)
-            task_status.started(relay)
-            await anyio.sleep(SETTLE_SECONDS)
-            await relay.offer_commands()
-            await relay.follow(events)
-        del self._relays[relay.view.facts.id]  # It was stopped from outside, and can be loaded again.
-
-
-async def _send_line(relay: Relay, text: str) -> None:
-    """In an editor, a text is a prompt unless it begins with one of the commands that were offered."""
-    line = read_line(text)
-    command = relay.view.facts.commands.get(line.name)
-    if (not command or command.needs_screen) and not line.names_mcp_prompt:
-        await relay.client.request(requests.Followup("root", text))
-        return
-    reply = await relay.client.request(requests.RunLine(text))
-    if isinstance(reply, replies.Preview):
-        if not await relay.confirm(reply):
-            return
-        reply = await relay.client.request(requests.Confirm(reply.id))
-    if isinstance(reply, replies.Document):
-        await relay.say(fenced(replies.as_text(reply), "diff" if reply.syntax == "diff" else ""))
-    elif isinstance(reply, replies.Choices) or (isinstance(reply, replies.Said) and reply.is_table):
-        await relay.say(fenced(replies.as_text(reply)))
-    elif said := replies.as_text(reply):
-        await relay.say(said)
-
-
-def _text(block: Any) -> str:
-    if block.type == "resource":
-        return f"{block.resource.uri}:\n{getattr(block.resource, 'text', '(binary)')}"
-    if block.type not in ("text", "resource_link"):
-        raise UsageError(f"A prompt cannot hold {block.type}. Name a file, and the agent reads it.")
-    return str(block.text if block.type == "text" else block.uri)
+        buffers = BufferReader(self._editor, Path(cwd).absolute()) if self._offers_buffers else None
+        session = OpenSession(self._editor, buffers)
+        await self._tasks.start(session.run, options)
+        self._sessions[session.relay.view.facts.id] = session
+        return session
 
 
 def _server(server: Any) -> tuple[str, McpServer]:
@@ -145,13 +167,6 @@ def _server(server: Any) -> tuple[str, McpServer]:
         return server.name, McpServer(command=server.command, args=server.args, env=env)
     headers = {header.name: header.value for header in server.headers}
     return server.name, McpServer(type=server.type, url=server.url, headers=headers)
-
-
-def _modes(view: SessionView) -> schema.SessionModeState:
-    modes = [
-        schema.SessionMode(id=mode, name=mode, description=meaning) for mode, meaning in MODE_MEANINGS.items()
-    ]
-    return schema.SessionModeState(current_mode_id=view.facts.mode, available_modes=modes)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from codewhale.core.messages import Image
 from codewhale.protocol.replies import Accepted, CommandRan, Reply, Said
 
 R = TypeVar("R")
@@ -29,6 +30,7 @@ class Followup(Request[Accepted]):
     text: str = ""
     tail: bool = False
     model: str | None = None
+    images: tuple[Image, ...] = ()  # They go with the text, which then cannot be empty.
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,18 @@ class ListFiles(Request[list[str]]):
 @dataclass(frozen=True)
 class ListResources(Request[list[str]]):
     """The resources of the MCP servers, as SERVER:URI."""
+
+
+@dataclass(frozen=True)
+class ReadVersions(Request[list[str]]):
+    """The texts of files, by the hashes in an edit's result. The list is empty if one is binary or they are large."""
+
+    hashes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CatchUp(Request[None]):
+    """It does nothing. The reply comes after all the events up to now, so the client's view is then current."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,21 @@
-"""The files that a typed prompt names with @, as mail that follows it."""
+"""The files that a typed prompt names with @, and the images that come with one, as mail that follows it."""
 
+import base64
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codewhale.config.keys import Keys
-from codewhale.core.errors import ToolError
+from codewhale.core.errors import ToolError, UsageError
 from codewhale.core.mentions import mentioned
-from codewhale.core.messages import Attachment
+from codewhale.core.messages import Attachment, Image
 from codewhale.core.records import Mail
 from codewhale.runner.context import MAX_RESULT_BYTES
 from codewhale.safety.rights import Rights, is_under
 from codewhale.safety.rules import READERS
 from codewhale.safety.sandbox import places
-from codewhale.tools.reading import read_path
+from codewhale.tools.reading import MAX_IMAGE_BYTES, image_kind, read_path
 
 MAX_ATTACHMENTS = 20
 MAX_MENTIONS = 1000  # that are looked up, since a pasted text may be full of decorators
@@ -39,6 +41,31 @@ def attach(text: str, lineage: str, rights: Rights, keys: Keys) -> Attached:
     if len(names) > MAX_ATTACHMENTS:
         attached.problems.append(f"Only the first {MAX_ATTACHMENTS} of {len(names)} files were attached.")
     return attached
+
+
+def attach_images(images: Sequence[Image], lineage: str) -> list[Mail]:
+    """One bad image refuses the prompt, since in the history it would spoil every later request."""
+    if len(images) > MAX_ATTACHMENTS:
+        raise UsageError(f"A prompt can hold at most {MAX_ATTACHMENTS} images.")
+    mails = []
+    for number, image in enumerate(images, 1):
+        name = f"image {number}"
+        attachment = Attachment(label=name, path="", image=_checked_image(image, name))
+        text = f"[The user attached {name}]"
+        mails.append(Mail(lineage=lineage, source="system", text=text, attachment=attachment, wakes=False))
+    return mails
+
+
+def _checked_image(image: Image, name: str) -> Image:
+    try:
+        content = base64.b64decode(image.data)
+    except ValueError:
+        raise UsageError(f"The prompt was not sent: {name} is not in base64.") from None
+    if not (kind := image_kind(content)):
+        raise UsageError(f"The prompt was not sent: {name} is not a PNG, JPEG, GIF or WebP.")
+    if len(content) > MAX_IMAGE_BYTES:
+        raise UsageError(f"The prompt was not sent: {name} is larger than {MAX_IMAGE_BYTES:,} bytes.")
+    return Image(media_type=f"image/{kind}", data=base64.b64encode(content).decode())
 
 
 def _users_path(name: str, rights: Rights) -> str:

@@ -8,13 +8,22 @@ from codewhale.core.errors import CodewhaleError
 from codewhale.core.history import Row
 from codewhale.core.log import log
 from codewhale.protocol.events import ClientEvent
-from codewhale.protocol.requests import LetGo, ListFiles, ListQueued, ListResources, Request, WaitUntilIdle
+from codewhale.protocol.requests import (
+    CatchUp,
+    LetGo,
+    ListFiles,
+    ListQueued,
+    ListResources,
+    ReadVersions,
+    Request,
+    WaitUntilIdle,
+)
 from codewhale.session.request_handlers import handle
 from codewhale.session.session import Session
 
 R = TypeVar("R")
 
-_END_WITH_THEIR_CALLER = (LetGo, ListFiles, ListQueued, ListResources, WaitUntilIdle)
+_END_WITH_THEIR_CALLER = (CatchUp, LetGo, ListFiles, ListQueued, ListResources, ReadVersions, WaitUntilIdle)
 
 
 class LocalClient:
@@ -42,7 +51,7 @@ class LocalClient:
             reply = await self._handle(request)
         else:
             reply = await self._handle_in_sessions_task(request)
-        if isinstance(request, LetGo | WaitUntilIdle):
+        if isinstance(request, CatchUp | LetGo | WaitUntilIdle):
             await self.subscription.wait_until_read()
         return cast(R, reply)
 

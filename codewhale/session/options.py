@@ -10,6 +10,7 @@ from codewhale.config.settings import McpServer
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Effort, Mode
 from codewhale.providers.model import Model
+from codewhale.workspace.buffers import ReadBuffer
 
 LATEST = ""  # As a session's id, it means the folder's latest.
 
@@ -30,6 +31,7 @@ class Options:
     config: Config | None = None  # in place of the user's and the project's
     models: Mapping[str, Model] = field(default_factory=dict)
     mcp: Mapping[str, McpServer] = field(default_factory=dict)  # besides those of the settings
+    read_buffer: ReadBuffer | None = None  # for an editor that offers its unsaved texts
 
 
 class OwnedError(UsageError):

@@ -10,20 +10,25 @@ from codewhale.core.errors import UsageError
 from codewhale.protocol import requests
 from codewhale.protocol.replies import CommandRan, Reply, Said
 from codewhale.protocol.slash_commands import find_command, read_line
+from codewhale.session.attaching import attach_images
 from codewhale.session.mcp_input import expand_prompt, resource_names
 from codewhale.session.session import Session
 from codewhale.session.slash_handlers import agents as agent_commands
 from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner, send_typed
 from codewhale.session.slash_handlers.table import HANDLERS
 from codewhale.tools.walk import list_files
+from codewhale.workspace.diffs import can_be_shown_whole
 
 
 async def handle(session: Session, request: requests.Request[Any]) -> object:
     match request:
         case requests.RunLine():
             return await _run_line(session, request)
-        case requests.Followup(agent, text, tail, model):
-            return accepted(await session.manager.followup(agent, text, tail=tail, model=model))
+        case requests.Followup(agent, text, tail, model, images):
+            attached = attach_images(images, session.tree.resolve(agent).lineage) if images else []
+            return accepted(
+                await session.manager.followup(agent, text, tail=tail, model=model, attached=attached)
+            )
         case requests.CarryOn():
             session.team.folder.mark_used()
             return await agent_commands.carry_on(session, everybody=False)
@@ -53,6 +58,8 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
             return [path[len(workspace) :].lstrip("/") for path in paths]
         case requests.ListResources():
             return resource_names(session.team)
+        case requests.ReadVersions(hashes):
+            return await anyio.to_thread.run_sync(_read_versions, session, hashes)
         case requests.WaitUntilIdle():
             await session.supervisor.wait_idle()
         case requests.LetGo(waits_for_clients):
@@ -90,6 +97,13 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
         text, mails = await expand_prompt(session.team, command.name, line.text, lineage)
         return accepted(await session.manager.followup(request.agent_id, text, attached=mails), quietly=True)
     return await HANDLERS[command.name](SlashCall(session, line.text, request.agent_id, request.approval_id))
+
+
+def _read_versions(session: Session, hashes: tuple[str, ...]) -> list[str]:
+    contents = [session.files.keeper.contents.get(name) for name in hashes]
+    if not can_be_shown_whole(contents):
+        return []
+    return [session.team.keys.redact(content.decode(errors="replace")) for content in contents]
 
 
 def _not_empty(text: str) -> str:

@@ -44,6 +44,7 @@ class Session:
         self.manager = SubAgentManager(team, self.supervisor, wired.other_owner, options.acts_on_queued_since)
         self.work = ChildWork(team.tree, team.claims, team.files, team.tools, team.config)
         self.files = team.files
+        team.tools.buffers.read = options.read_buffer
         self.listener = wired.listener
         self._problems = wired.problems
         team.announcer.listeners.append(self._announce_finished_race)

@@ -202,6 +202,11 @@ def sessions_of(folder: Path) -> list[SessionFolder]:
     return sorted({*still_here, *sessions_moved_to(folder)}, key=lambda session: -session.used_at)
 
 
+def all_sessions() -> list[SessionFolder]:
+    """Those of every folder, in no order."""
+    return [SessionFolder(stamp.parent) for stamp in data_folder().glob("projects/*/sessions/*/used")]
+
+
 def sessions_moved_to(folder: Path) -> list[SessionFolder]:
     """Those that were started while this folder's repository had another name."""
     if not (mark := repository_mark(folder)) or not (_notes_folder() / mark).is_dir():

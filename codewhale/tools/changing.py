@@ -10,12 +10,14 @@ from typing import TypeVar
 import anyio
 
 from codewhale.config.keys import REDACTED
+from codewhale.core.approvals import FileTexts
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Json, ToolResult
 from codewhale.core.text import clip, diff_counts, names_in_short
 from codewhale.runner.tool import Call
 from codewhale.tools.context import AgentBoundTool
 from codewhale.workspace import editing
+from codewhale.workspace.diffs import can_be_shown_whole
 from codewhale.workspace.file_states import MAX_EDITED_BYTES, Version, new_file_mode, read_version
 
 A = TypeVar("A")
@@ -68,12 +70,19 @@ class Changer(AgentBoundTool[A]):
 
     async def run(self, call: Call, arguments: A) -> ToolResult:
         paths = self._resolve(arguments)
+        if unsaved := await self._unsaved_names(paths):
+            await self._wait_for_saving(call, unsaved)
         if any(self.gate.asks_to_write(path) or self.gate.asks_to_read(path) for path in paths.values()):
             await self._ask(call, paths, arguments)
         async with self.context.session_tools.locks.hold(paths.values()):
             if self._resolve(arguments) != paths:  # Much may have changed meanwhile.
                 raise ToolError(
                     f"{names_in_short(list(paths))} now leads to another file, so nothing was written."
+                )
+            if unsaved := await self._unsaved_names(paths):
+                raise ToolError(
+                    f"Nothing was changed, since the user's editor has unsaved changes to {unsaved}. "
+                    "Ask them to save or discard those."
                 )
             drafts, diffs = await anyio.to_thread.run_sync(self._plan, paths, arguments)
             if not drafts:
@@ -131,6 +140,22 @@ class Changer(AgentBoundTool[A]):
     def _resolve(self, arguments: A) -> dict[str, Path]:
         return {name: self.rights.resolve(name, writing=True) for name in self.names(arguments)}
 
+    async def _unsaved_names(self, paths: dict[str, Path]) -> str:
+        """Those of the files that the user's editor shows otherwise than they are on disk, in words."""
+        buffers = self.context.session_tools.buffers
+        unsaved = [name for name, path in paths.items() if await buffers.unsaved_content(path) is not None]
+        return names_in_short(unsaved, 5) if unsaved else ""
+
+    async def _wait_for_saving(self, call: Call, names: str) -> None:
+        """Only the user knows whether the buffer or the file is the newer, so we overwrite neither with the other."""
+        detail = f"Your editor and the disk differ on {names}. Save or reload there, and then allow this."
+        try:
+            await self.gate.ask(call, f"{self.verb} {names} once you have saved", lambda: False, detail)
+        except ToolError as error:
+            raise ToolError(
+                f"The user's editor has unsaved changes to {names}, and this was {error}"
+            ) from error
+
     async def _ask(self, call: Call, paths: dict[str, Path], arguments: A) -> None:
         try:
             drafts, diffs = await anyio.to_thread.run_sync(self._plan, paths, arguments)
@@ -147,7 +172,19 @@ class Changer(AgentBoundTool[A]):
             deeds.append(f"delete {names_in_short(deleted, 5)}")
         if kept := [draft.name for draft in drafts if draft.new] if drafts else list(paths):
             deeds.append(f"{self.verb} {names_in_short(kept, 5)}")
-        await self.gate.check_write(call, list(paths.values()), " and ".join(deeds), "\n".join(diffs))
+        title, diff = " and ".join(deeds), "\n".join(diffs)
+        await self.gate.check_write(call, list(paths.values()), title, diff, self._whole_texts(drafts))
+
+    def _whole_texts(self, drafts: list[Draft]) -> tuple[FileTexts, ...]:
+        def text_of(version: Version | None) -> str | None:
+            if not version:
+                return None
+            return self.context.session_tools.keys.redact(version.content.decode(errors="replace"))
+
+        contents = [version.content for draft in drafts for version in (draft.old, draft.new) if version]
+        if not can_be_shown_whole(contents):
+            return ()
+        return tuple(FileTexts(str(draft.path), text_of(draft.old), text_of(draft.new)) for draft in drafts)
 
     def _plan(self, paths: dict[str, Path], arguments: A) -> tuple[list[Draft], list[str]]:
         """The drafts that differ from their files, and their diffs. Two names of one file share a draft."""
@@ -161,8 +198,9 @@ class Changer(AgentBoundTool[A]):
 
     def _done(self, call: Call, intent: Json, details: Json) -> ToolResult:
         """After an edit the agent knows a file only if it knew it before, or has made it."""
-        details["known"] = {}
+        details["known"], details["files"] = {}, []
         for file in _files_of(intent):
+            details["files"].append({key: file[key] for key in ("path", "before", "after")})
             source = file.get("moved_from", file)
             if self.verb == "write" or source["before"] in (None, self.context.seen.get(source["path"])):
                 details["known"][file["path"]] = file["after"]

@@ -26,6 +26,7 @@ from codewhale.store.database import Statement
 from codewhale.store.file_history import Author
 from codewhale.tools.agent_command import AgentCommand
 from codewhale.workspace import change_set
+from codewhale.workspace.buffers import Buffers
 from codewhale.workspace.change_set import Swap
 from codewhale.workspace.file_keeper import FileKeeper
 from codewhale.workspace.file_states import Version
@@ -44,6 +45,7 @@ class SessionTools:
         self.keys, self._output = keys, output
         self.reaper = Reaper(reaper_files)
         self.locks = FileLocks()
+        self.buffers = Buffers()
 
     @cached_property
     def _scratch(self) -> Path:

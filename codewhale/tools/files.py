@@ -11,7 +11,7 @@ from codewhale.core.messages import ToolResult
 from codewhale.runner.tool import Arguments, Call
 from codewhale.tools.changing import Changer, Draft
 from codewhale.tools.context import AgentBoundTool
-from codewhale.tools.reading import DEFAULT_LINES, Window, read_path
+from codewhale.tools.reading import DEFAULT_LINES, Window, read_path, read_unsaved
 from codewhale.workspace import editing
 
 
@@ -29,14 +29,11 @@ class Read(AgentBoundTool[ReadArguments]):
 
     async def run(self, call: Call, arguments: ReadArguments) -> ToolResult:
         path = await self.gate.check_read(call, arguments.path)
-        read = partial(
-            read_path,
-            self.rights,
-            path,
-            arguments.path,
-            call.limit - 200,
-            Window(max(1, arguments.offset), arguments.limit, arguments.column),
-        )
+        room, window = call.limit - 200, Window(max(1, arguments.offset), arguments.limit, arguments.column)
+        if (unsaved := await self.context.session_tools.buffers.unsaved_content(path)) is not None:
+            read = partial(read_unsaved, unsaved, room, window)
+        else:
+            read = partial(read_path, self.rights, path, arguments.path, room, window)
         reading = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
         details = {"path": str(path), "seen": reading.seen} if reading.seen else None
         self.context.recall(result := call.result(reading.text, details=details, image=reading.image))

@@ -1,6 +1,7 @@
 """What a model is shown of a path: for `read`, and for a file that the user attaches."""
 
 import base64
+import io
 import itertools
 import re
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from codewhale.workspace.file_states import MAX_EDITED_BYTES
 DEFAULT_LINES = 2000
 MAX_LINE = 2000
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, which is Anthropic's limit
+_UNSAVED = "[This is the text in the user's editor, which is not saved. Commands and searches see the disk.]"
 # By content: a provider refuses a whole conversation over one image that is not what its name says.
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
@@ -54,8 +56,7 @@ def read_path(rights: Rights, path: Path, name: str, room: int, window: Window |
         raise ToolError(f"{name} is not a regular file.")
     with path.open("rb") as raw:
         start = raw.read(8192)
-    signature = _IMAGE.match(start)
-    length, kind = path.stat().st_size, signature and signature.lastgroup
+    length, kind = path.stat().st_size, image_kind(start)
     if kind and length <= MAX_IMAGE_BYTES:
         image = Image(media_type=f"image/{kind}", data=base64.b64encode(path.read_bytes()).decode())
         return Reading(f"The image {name} ({length:,} bytes).", "an image", image)
@@ -65,10 +66,28 @@ def read_path(rights: Rights, path: Path, name: str, room: int, window: Window |
     # The hash comes before the text: should the file change in between, a later write is refused, not let through.
     seen = content_hash(path.read_bytes()) if length <= MAX_EDITED_BYTES else None
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # as `edit` sees it
-        # A line is shortened only so that it does not crowd out the others.
-        is_wanted_whole = window.most == 1 or window.column > 1 or length <= room // 2
-        text, summary = _page(file, window, room, room // 2 if is_wanted_whole else MAX_LINE)
+        text, summary = _page(file, window, room, _line_width(window, length, room))
     return Reading(text, summary, seen=seen)
+
+
+def read_unsaved(content: bytes, room: int, window: Window) -> Reading:
+    """Like `read_path`, for a file as the user's editor would save it."""
+    with io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig") as file:
+        room -= size(_UNSAVED)
+        text, summary = _page(file, window, room, _line_width(window, len(content), room))
+    return Reading(f"{text}\n{_UNSAVED}", summary, seen=content_hash(content))
+
+
+def image_kind(start: bytes) -> str | None:
+    """Such as "png", by a file's first bytes."""
+    signature = _IMAGE.match(start)
+    return signature.lastgroup if signature else None
+
+
+def _line_width(window: Window, length: int, room: int) -> int:
+    """A line is shortened only so that it does not crowd out the others."""
+    is_wanted_whole = window.most == 1 or window.column > 1 or length <= room // 2
+    return room // 2 if is_wanted_whole else MAX_LINE
 
 
 def _listing(entries: list[Path], window: Window, room: int) -> Reading:

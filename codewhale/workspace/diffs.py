@@ -2,17 +2,22 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from codewhale.workspace import editing
 from codewhale.workspace.change_set import Read, Swap
 
 MAX_DIFFED_BYTES = 2_000_000
+MAX_WHOLE_BYTES = 1_000_000  # of all the versions that one call shows whole
 
 
 def is_text(content: bytes) -> bool:
     return b"\0" not in content[:8192]
+
+
+def can_be_shown_whole(contents: Sequence[bytes]) -> bool:
+    return all(map(is_text, contents)) and sum(map(len, contents)) <= MAX_WHOLE_BYTES
 
 
 def diff_of_swaps(swaps: Iterable[Swap], read: Read, folder: Path, hidden: Callable[[Path], object]) -> str:

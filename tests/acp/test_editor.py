@@ -34,10 +34,16 @@ class Editor:
 
 
 @asynccontextmanager
-async def connected(editor):
+async def connected(editor, **capabilities):
     async with acp.spawn_agent_process(editor, *PROGRAM, "acp", env=dict(os.environ)) as (agent, _):
-        assert (await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)).agent_capabilities.load_session
+        offered = schema.ClientCapabilities(**capabilities)
+        editor.greeting = await agent.initialize(acp.PROTOCOL_VERSION, client_capabilities=offered)
+        assert editor.greeting.agent_capabilities.load_session
         yield agent
+
+
+async def begin(agent, home):
+    return (await agent.new_session(cwd=str(home.repo), mcp_servers=[])).session_id
 
 
 async def say(agent, session_id, text):
@@ -63,9 +69,7 @@ async def test_an_editor_prompts_answers_questions_and_sets_the_mode(home, model
         assert [each.tool_call_id for each in editor.questions] == [
             each.tool_call_id for each in editor.of("tool_call")
         ]
-        assert (
-            editor.text("agent_thought_chunk") == "hm" and "+x" in editor.questions[0].content[0].content.text
-        )
+        assert editor.text("agent_thought_chunk") == "hm" and editor.questions[0].content[0].new_text == "x"
         await agent.set_session_mode(session_id=session.session_id, mode_id="edit")
         await say(agent, session.session_id, "more")
         with pytest.raises(acp.RequestError, match="no agent 'nobody'"):

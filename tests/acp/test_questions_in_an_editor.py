@@ -4,7 +4,7 @@ import asyncio
 
 from acp import schema
 
-from tests.acp.test_editor import Editor, connected, say
+from tests.acp.test_editor import Editor, begin, connected, say
 from tests.support.calls import control, spawn
 from tests.support.home import eventually
 
@@ -29,10 +29,6 @@ class Chooser(Editor):
         return schema.RequestPermissionResponse(
             outcome=schema.AllowedOutcome(outcome="selected", option_id=choice)
         )
-
-
-async def begin(agent, home):
-    return (await agent.new_session(cwd=str(home.repo), mcp_servers=[])).session_id
 
 
 async def test_an_option_is_picked_and_words_wait_for_the_next_turn(home, model):
