@@ -4,6 +4,7 @@ from typing import Literal
 
 import anyio
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from codewhale.agents import messages
 from codewhale.agents.calls import Caller
@@ -12,7 +13,7 @@ from codewhale.agents.manager import SubAgentManager
 from codewhale.agents.specs import SpawnRequest
 from codewhale.agents.worker import Worker
 from codewhale.core.errors import ToolError
-from codewhale.core.messages import ToolResult
+from codewhale.core.messages import ToolResult, ToolSpec
 from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
 from codewhale.runner.tool import Arguments, Call, Tool
@@ -37,6 +38,7 @@ class AgentArguments(Arguments):
     worktree: bool = False
     write_roots: list[str] = Field([], description="Paths from the repository's root that only it writes to")
     allowed_tools: list[str] = []
+    machine: SkipJsonSchema[str | None] = None  # It is offered only where there is one.
     agent_id: str = Field("", description="Or a name")
     message: str = ""
     markers: bool = Field(False, description="Merge despite conflicts, marking them")
@@ -48,9 +50,27 @@ class AgentTool(Tool[AgentArguments]):
     is_built_in = True
 
     def __init__(
-        self, worker: Worker, manager: SubAgentManager, work: ChildWork, tree: Tree, store: Journal
+        self,
+        worker: Worker,
+        manager: SubAgentManager,
+        work: ChildWork,
+        tree: Tree,
+        store: Journal,
+        machines: list[str],
     ) -> None:
         self._worker, self._manager, self._work, self._tree, self._store = worker, manager, work, tree, store
+        self._machines = machines
+
+    @property
+    def spec(self) -> ToolSpec:
+        spec = super().spec
+        if not self._machines:
+            return spec
+        about = "For start: run its files and commands on this machine, in a worktree"
+        properties = spec.parameters["properties"] | {
+            "machine": {"type": "string", "enum": self._machines, "description": about}
+        }
+        return spec.model_copy(update={"parameters": spec.parameters | {"properties": properties}})
 
     async def run(self, call: Call, arguments: AgentArguments) -> ToolResult:
         given = arguments.model_dump_json(exclude_unset=True)
@@ -73,6 +93,7 @@ class AgentTool(Tool[AgentArguments]):
                 given.worktree,
                 roots,
                 tools,
+                given.machine,
             )
             return (await manager.start(request, caller)).text
         if not reference and given.action not in ("wait", "list"):
@@ -81,7 +102,7 @@ class AgentTool(Tool[AgentArguments]):
         text = given.message or given.prompt
         match given.action:
             case "followup":
-                return (await manager.followup(reference, text, caller)).text
+                return (await manager.followup(reference, text, caller, machine=given.machine)).text
             case "message":
                 if not text.strip():
                     raise ToolError("message needs a message.")

@@ -50,17 +50,22 @@ class SubAgentManager:
         *,
         tail: bool = False,
         model: str | None = None,
+        machine: str | None = None,
         attached: Sequence[Mail] = (),
     ) -> Outcome:
         """Give an agent a text, and resume it if it has ended. Every prompt, from anybody, comes through here."""
+        if machine:  # A wrong one is refused before anything is queued.
+            self._specs.machine_for(self.find_target(reference, caller), machine)
         mail = await self._make_mail(self.find_target(reference, caller), text, caller)
         async with self._supervisor.locked_record(mail.lineage) as record:
             if self.other_owner or (record.is_root and not self._supervisor.runs_root):
                 return await self._queue_for_later(
-                    record, mail.model_copy(update={"tail": tail, "model": model}), attached
+                    record,
+                    mail.model_copy(update={"tail": tail, "model": model, "machine": machine}),
+                    attached,
                 )
             statements = [*self._post(mail, caller), *map(journal.post, attached)]
-            return await self._resume_or_deliver(record, statements, caller, tail, model)
+            return await self._resume_or_deliver(record, statements, caller, tail, model, machine)
 
     async def start(self, request: SpawnRequest, caller: Caller) -> Outcome:
         parent, agent_id = caller.record, new_id(self._tree, caller.key)
@@ -150,7 +155,7 @@ class SubAgentManager:
     async def carry_on(self, everybody: bool = False) -> list[AgentRecord]:
         """Resume all that a crash or a signal cut off: the deepest first, so that parents find them live.
 
-        `everybody` adds those that `interrupt_all` or their provider has stopped.
+        `everybody` adds those that `interrupt_all` or their provider or machine has stopped.
         """
         resumed = []
         async with self._supervisor.lock:
@@ -159,7 +164,7 @@ class SubAgentManager:
                 together = set(self._store.meta(_STOPPED_TOGETHER, []))
                 for child in self._tree.descendants(self._tree.root):
                     was_stopped_with_all = child.id in together and child.cause in ("user", "ancestor")
-                    if child.continuable and (was_stopped_with_all or child.cause == "provider"):
+                    if child.continuable and (was_stopped_with_all or child.cause in ("provider", "machine")):
                         children.append(child)
             for child in sorted(children, key=lambda record: -record.spec.depth):
                 try:
@@ -185,7 +190,9 @@ class SubAgentManager:
                 try:
                     statements = [journal.acted_on(mail), *self._note_prompt(mail)]
                     record = self._tree.resolve(mail.lineage)
-                    outcome = await self._resume_or_deliver(record, statements, None, mail.tail, mail.model)
+                    outcome = await self._resume_or_deliver(
+                        record, statements, None, mail.tail, mail.model, mail.machine
+                    )
                     if outcome.kind == "resumed":
                         self._team.announcer.tell(f"A followup from another process: {outcome.text}")
                 except UsageError as error:
@@ -283,16 +290,19 @@ class SubAgentManager:
         caller: Caller | None = None,
         tail: bool = False,
         model: str | None = None,
+        machine: str | None = None,
     ) -> Outcome:
         """A child that has ended gets a successor. A live agent, or the root, reads its inbox by itself."""
         if not record.live and not record.is_root:
             if caller:
                 self._check_not_stopped_by_user(record, caller)
-            return await self._resume(record, statements, caller, tail, model)
+            return await self._resume(record, statements, caller, tail, model, machine)
         self._team.providers.model(record.spec.model)
         said = f"{record.label} reads any text before its next step; no new agent was started."
         if tail or model:
             said += " Its model and history stay as they are."
+        if machine:
+            said += " Only a child that has stopped can move to another machine."
         outcome = await self._deliver(Outcome("delivered", record, said), statements, caller)
         if not caller:
             record.prompt_time = self._team.prompt_time
@@ -307,9 +317,10 @@ class SubAgentManager:
         caller: Caller | None = None,
         tail: bool = False,
         model: str | None = None,
+        machine: str | None = None,
     ) -> Outcome:
         _check_continuable(old)
-        record = successor_of(old, new_id(self._tree), await self._specs.for_successor(old, model))
+        record = successor_of(old, new_id(self._tree), await self._specs.for_successor(old, model, machine))
         record.tail = tail or old.tail
         record.prompt_time = caller.record.prompt_time if caller else self._team.prompt_time
         said = f"Resumed {old.name} from {old.id} at step {old.steps}, as {record.id}."

@@ -12,18 +12,23 @@ from codewhale.safety.gate import Gate
 _OPENING = "[Today is "
 
 
-def news_line(gate: Gate) -> str:
+def news_line(gate: Gate, machine: str | None) -> str:
     rights, mode = gate.rights, gate.rights.policy.mode
     meaning = "you yourself can only read" if rights.own_posture.read_only else MODE_MEANINGS[mode]
     text = f"{_OPENING}{datetime.date.today()}. The mode is {mode}: {meaning}. {describe_sandbox(rights)}"
+    if machine:
+        text += (
+            f" Your files and commands are on the machine {machine}. There git has one commit, of the files that you "
+            "began with. Only changed files come back, and neither commits nor ignored files."
+        )
     if mode in ("ask", "edit") and not gate.approvals.is_interactive:
         text += " Nobody can be asked in this run, so whatever would ask is denied."
     return f"{' '.join(text.split())}]"
 
 
 class News(InnerHook):
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, gate: Gate, machine: str | None) -> None:
+        self._gate, self._machine = gate, machine
         self._last_told: str | None = None
 
     async def on_entry(self, entry: Entry) -> None:
@@ -32,7 +37,7 @@ class News(InnerHook):
 
     async def tell_if_changed(self, context: RunContext) -> None:
         self._last_told = self._last_told or _last_line_told(context)
-        if (line := news_line(self._gate)) != self._last_told:
+        if (line := news_line(self._gate, self._machine)) != self._last_told:
             self._last_told = line
             await context.record(UserMessage(text=line, source="system", preface_length=len(line)))
 

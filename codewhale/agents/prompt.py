@@ -76,7 +76,7 @@ def make_setup(
     ]
     if not record.is_root:
         sections.append(_role(spec.role, extensions))
-    sections.append(f"{_place(spec)}\n{news_line(gate)}")
+    sections.append(f"{_place(spec)}\n{news_line(gate, spec.machine)}")
     return Setup(system=keys.redact("\n\n".join(sections)), tools=tuple(tools))
 
 

@@ -17,6 +17,7 @@ from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord, AgentSpec, Worktree
 from codewhale.core.spellings import ROLE_NAMES, TOOLS, tool_name
 from codewhale.core.text import nearest, printable
+from codewhale.machines.fleet import known_machine
 from codewhale.providers.registry import Providers
 from codewhale.safety.rights import Policy
 from codewhale.store import journal
@@ -34,6 +35,7 @@ class SpawnRequest:
     worktree: bool = False
     write_roots: tuple[str, ...] = ()
     allowed_tools: tuple[str, ...] | None = None
+    machine: str | None = None
 
 
 def tidy_name(name: str) -> str:
@@ -71,8 +73,17 @@ class SpecMaker:
         )
         model = model or parent.model
         # One that only reads changes nothing, wherever it is.
-        wants_worktree = request.worktree or (
-            role.wants_worktree and not role.posture.meet(parent.posture).under(self.policy.mode).read_only
+        machine = parent.machine
+        if request.machine:
+            machine = known_machine(request.machine, self.config.settings.machines)
+        goes_away = machine not in (None, parent.machine)
+        wants_worktree = (
+            request.worktree
+            or goes_away
+            or (
+                role.wants_worktree
+                and not role.posture.meet(parent.posture).under(self.policy.mode).read_only
+            )
         )
         self.providers.model(model)
         tools = _allowed_tools(request.allowed_tools, role.tools)
@@ -96,6 +107,7 @@ class SpecMaker:
             worktree=parent.worktree,
             former_checkouts=() if wants_worktree else parent.former_checkouts,
             depth=parent.depth + 1,
+            machine=machine,
             max_steps=role.max_steps,
         )
         if not wants_worktree:
@@ -144,9 +156,13 @@ class SpecMaker:
             update={"worktree": worktree, "claim_holder": agent_id, "former_checkouts": former}
         )
 
-    async def for_successor(self, old: AgentRecord, model: str | None = None) -> AgentSpec:
-        """The old spec, also for a fork. Only the model may differ, and the posture narrow."""
+    async def for_successor(
+        self, old: AgentRecord, model: str | None = None, machine: str | None = None
+    ) -> AgentSpec:
+        """The old spec, also for a fork. Only the model and the machine may differ, and the posture narrow."""
         spec = old.spec
+        if machine:
+            spec = spec.model_copy(update={"machine": self.machine_for(old, machine)})
         self.check_depth(spec.depth)
         self.providers.model(model or spec.model)
         if spec.worktree and not is_whole(spec.worktree.path):
@@ -171,6 +187,14 @@ class SpecMaker:
                 )
                 return None
         return role.model
+
+    def machine_for(self, record: AgentRecord, name: str) -> str | None:
+        machine = known_machine(name, self.config.settings.machines)
+        if machine and not record.spec.worktree:
+            raise UsageError(
+                f"{record.label} has no worktree, so it cannot move. /fork makes a copy that has one."
+            )
+        return machine
 
     def check_depth(self, depth: int) -> None:
         if depth > (ceiling := self.config.settings.agents.max_depth):

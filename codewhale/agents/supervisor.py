@@ -16,7 +16,7 @@ from codewhale.agents.calls import Caller, saving_answer
 from codewhale.agents.new_records import new_id, successor_of
 from codewhale.agents.team import Team
 from codewhale.agents.worker import Worker
-from codewhale.core.errors import CodewhaleError, ProviderError, StoreError
+from codewhale.core.errors import CodewhaleError, MachineError, ProviderError, StoreError
 from codewhale.core.events import InboxChanged
 from codewhale.core.log import log
 from codewhale.core.records import CRASH, CUT_OFF, AgentRecord, Ending
@@ -143,7 +143,7 @@ class Supervisor:
         await self._stop(self.workers.values(), self.closing)
         await self.wait_idle()
         if self._root_worker:
-            await self._root_worker.stop_jobs()
+            await self._root_worker.workplace.leave()
 
     async def recover(self) -> None:
         """On becoming the owner: what the last owner left live was cut off."""
@@ -186,7 +186,7 @@ class Supervisor:
         worker.free_slot()
         with anyio.CancelScope(shield=True):
             if not record.is_root:
-                await worker.stop_jobs()
+                await worker.workplace.leave()
             if worker.stopped_as and self.workers.get(record.lineage) is worker:
                 ending = replace(worker.stopped_as, result=worker.last_words())
                 if record.is_root and self._root_before_compaction:
@@ -339,6 +339,8 @@ def _failure_of(error: CodewhaleError) -> str | None:
 def _ending_for(error: Exception) -> Ending:
     if isinstance(error, StoreError):
         return Ending("interrupted", "storage", str(error))
+    if isinstance(error, MachineError):
+        return Ending("interrupted", "machine", str(error))
     if isinstance(error, Suspended):
         return Ending("interrupted", "budget", str(error))
     if isinstance(error, CodewhaleError):

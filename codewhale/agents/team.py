@@ -18,6 +18,7 @@ from codewhale.config.loading import Config
 from codewhale.core.events import AgentChanged
 from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
+from codewhale.machines.fleet import Fleet
 from codewhale.providers.registry import Providers
 from codewhale.safety.approvals import Approvals
 from codewhale.safety.rights import Policy, Rights
@@ -44,6 +45,7 @@ class Team:
     tree: Tree
     claims: Claims
     files: WorktreeWork
+    fleet: Fleet
     announcer: Announcer
     spending: Spending
     prompt_time: int  # when the user last spoke, in milliseconds

@@ -1,6 +1,6 @@
 """One live agent: its run, its tools and its slot, put together for the runner."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from codewhale.agents.news import News
 from codewhale.agents.prompt import make_setup
 from codewhale.agents.team import Team
 from codewhale.agents.text_calls import TextCalls
+from codewhale.agents.workplace import Workplace
 from codewhale.agents.worktree_commands import WorktreeCommands
 from codewhale.core.history import Row
 from codewhale.core.messages import ToolCall
@@ -36,7 +37,6 @@ from codewhale.store import journal
 from codewhale.store.file_history import Author
 from codewhale.store.replay import load_run
 from codewhale.tools.context import Recording, ToolContext
-from codewhale.tools.toolbox import built_in_tools
 
 
 class Worker(InnerHook):
@@ -61,6 +61,7 @@ class Worker(InnerHook):
             team.files.keeper, team.files.snapshots, self._author, self._journal_hook.save_with_next_entry
         )
         self.tool_context = ToolContext(team.tools, gate, recording)
+        self.workplace = Workplace(record, self.tool_context, team.fleet)
         self._slots, self._has_slot = slots, False
         self._woken = anyio.Event()
         self._hooks: list[Hook] = []
@@ -69,18 +70,19 @@ class Worker(InnerHook):
         """The root gets a new worker for each prompt. Its run, its jobs and what it has read carry over."""
         previous.tool_context.recording = self.tool_context.recording
         self.run, self.tool_context = previous.run, previous.tool_context
+        self.workplace.context = self.tool_context
         self._journal_hook.words = previous._journal_hook.words
 
     async def prepare(self) -> None:
         """Wait for a slot, fold the history into a run, and set up the hooks."""
-        await self._take_slot()
+        await self._take_slot(then=self.workplace.enter)
         team, record = self._team, self.record
         if setup := team.config.settings.worktrees.setup:
             await self._worktree_commands().set_up(setup)
         rows = [] if self.run else await self._load_run()
         assert self.run
         self.run.invalid_turns = 0
-        news = News(self.tool_context.gate)
+        news = News(self.tool_context.gate, record.spec.machine)
         mailbox = Mailbox(
             record, rows, team.tree, team.journal, self._journal_hook, self.tool_context,
             self.inbox_access, news.tell_if_changed, self._wait_for_children,
@@ -88,8 +90,8 @@ class Worker(InnerHook):
         budgets = Budgets(record, team.config.settings, team.spending, team.announcer)
         self._compaction = Compaction(self._journal_hook.words, self._describe_state)
         self._hooks = [
-            self._journal_hook, TextCalls(), news, JobEndings(self.tool_context, messages.NOTICE), mailbox, self, Brake(),
-            CommandHooks(record, team.hooks, self.tool_context.gate), budgets, self._compaction,
+            self._journal_hook, TextCalls(), news, JobEndings(self.workplace, team.keys, messages.NOTICE), mailbox,
+            self, Brake(), CommandHooks(record, team.hooks, self.tool_context.gate), budgets, self._compaction,
         ]  # fmt: skip
 
     async def work(self) -> str:
@@ -156,23 +158,21 @@ class Worker(InnerHook):
             self._has_slot = False
             self._slots.release()
 
-    async def stop_jobs(self) -> None:
-        async with anyio.create_task_group() as group:
-            for job in self.tool_context.jobs.values():
-                group.start_soon(job.stop)
-
     def _author(self) -> Author:
         return Author(self.record.lineage, self.record.prompt_time)
 
     def _worktree_commands(self) -> WorktreeCommands:
         return WorktreeCommands(
-            self.record, self._team.journal, self._journal_hook, self.tool_context, self._team.announcer
+            self.record, self._team.journal, self._journal_hook, self.workplace, self._team.announcer
         )
 
-    async def _take_slot(self) -> None:
+    async def _take_slot(self, then: Callable[[], Awaitable[None]] | None = None) -> None:
+        """It counts as running only after `then`."""
         if not self.record.is_root:
             await self._slots.acquire()
             self._has_slot = True
+        if then:
+            await then()
         await self._set_status("running")
 
     async def _set_status(self, status: Status) -> None:
@@ -212,9 +212,7 @@ class Worker(InnerHook):
     async def _make_agent(self) -> Agent:
         """It sends the prompt and the tools' definitions that the lineage began with, and runs today's tools."""
         team, record = self._team, self.record
-        tools = {
-            tool.name: tool for tool in (*built_in_tools(self.tool_context), self._make_agent_tool(self))
-        }
+        tools = self.workplace.tools() | {"agent": self._make_agent_tool(self)}
         setup = team.journal.setup(record.spec.setup) or await self._save_setup(list(tools.values()))
         spec = self._spec_in_use = record.spec
         model = team.providers.model(spec.model)

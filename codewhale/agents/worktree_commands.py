@@ -7,6 +7,7 @@ import anyio
 
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.journal_hook import JournalHook
+from codewhale.agents.workplace import Workplace
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Json, ToolResult
 from codewhale.core.records import AgentRecord, Mail
@@ -16,8 +17,7 @@ from codewhale.runner.tool import Call
 from codewhale.store import journal
 from codewhale.store.database import Statement
 from codewhale.store.journal import Journal
-from codewhale.tools.context import ToolContext
-from codewhale.tools.shell import Shell, ShellArguments
+from codewhale.tools.shell import ShellArguments
 from codewhale.workspace.diffs import diff_of_swaps
 from codewhale.workspace.launching import run_to_end
 from codewhale.workspace.worktree_work import WorktreeWork
@@ -39,17 +39,16 @@ class WorktreeCommands:
     record: AgentRecord
     store: Journal
     journal_hook: JournalHook
-    tool_context: ToolContext
+    workplace: Workplace
     announcer: Announcer
 
     async def set_up(self, command: str) -> None:
-        """Once for each worktree, under the rights of the agent that it was made for. That agent hears how it went."""
+        """Once for each worktree and each copy of it, under the rights of its agent, who hears how it went."""
         worktree = self.record.spec.worktree
-        if (
-            not worktree
-            or not worktree.files
-            or (state := self.store.meta(key := setup_key(worktree.path))) == "done"
-        ):
+        if not worktree or not worktree.files:
+            return
+        key = setup_key(worktree.path + self.workplace.copy_id)
+        if (state := self.store.meta(key)) == "done":
             return
         if state == "started":
             said = "was cut off, and may be half done"
@@ -59,7 +58,9 @@ class WorktreeCommands:
             self.announcer.tell(f"worktrees.setup failed for {self.record.name}: {one_line(last_line, 300)}")
         else:
             said = "has run"
-        text = self.tool_context.session_tools.keys.redact(f"[Your worktree's setup, `{command}`, {said}]")
+        text = self.workplace.context.session_tools.keys.redact(
+            f"[Your worktree's setup, `{command}`, {said}]"
+        )
         mail = Mail(lineage=self.record.lineage, source="system", text=text, wakes=False)
         await self.journal_hook.commit(journal.set_meta(key, "done"), journal.post(mail))
 
@@ -68,7 +69,7 @@ class WorktreeCommands:
         race, worktree = self.record.spec.race, self.record.spec.worktree
         if not race or not worktree:
             return
-        swaps, folder = await files.changes(worktree), self.tool_context.gate.rights.root
+        swaps, folder = await files.changes(worktree), self.workplace.context.gate.rights.root
         diff = await anyio.to_thread.run_sync(
             diff_of_swaps, swaps, files.keeper.contents.get, folder, lambda _: False
         )
@@ -82,11 +83,12 @@ class WorktreeCommands:
 
     async def _check(self, check: str) -> tuple[bool, str]:
         """Whether it passed, and its output."""
-        rights = self.tool_context.gate.rights
-        if rights.is_sandboxed:  # It runs what the agent wrote, so it gets no more rights than the agent.
+        rights = self.workplace.context.gate.rights
+        # It runs what the agent wrote, so it gets no more rights than the agent, and runs where the agent does.
+        if rights.is_sandboxed or self.record.spec.machine:
             result = await self._run_as_agent(check)
             return not result.is_error, result.content
-        command = await self.tool_context.session_tools.start_users_command(check, rights.workspace)
+        command = await self.workplace.context.session_tools.start_users_command(check, rights.workspace)
         code = await run_to_end(command, TIMEOUT_SECONDS)
         return (
             code == 0,
@@ -100,7 +102,7 @@ class WorktreeCommands:
             mark, False, MAX_OUTPUT_BYTES, lambda _: None, lambda _: self.journal_hook.commit(*before)
         )
         try:
-            return await Shell(self.tool_context).run(
+            return await self.workplace.tools()["shell"].run(
                 call, ShellArguments.model_validate({"command": command, "timeout": TIMEOUT_SECONDS})
             )
         except ToolError as error:

@@ -183,8 +183,16 @@ def exec_(prompt: str | None, as_json: bool, detach: bool, **opening: Any) -> No
 @codewhale.command()
 @_options(_agent, click.argument("text", default=""), _model, _mode, _session, _json)
 @click.option("--tail", is_flag=True, help="Send only the newest part of its history.")
+@click.option("--machine", metavar="NAME", help="Move it to this machine, or with `local` to this one.")
 def followup(
-    agent: str, text: str, model: str | None, mode: str | None, session: str | None, as_json: bool, tail: bool
+    agent: str,
+    text: str,
+    model: str | None,
+    mode: str | None,
+    session: str | None,
+    as_json: bool,
+    tail: bool,
+    machine: str | None,
 ) -> None:
     """Resume a child from its checkpoint, and print its result.
 
@@ -196,7 +204,7 @@ def followup(
         from codewhale.protocol.requests import Followup
 
     options = _session_options(not session, session, mode=mode, runs_root=False, joins_if_owned=True)
-    sys.exit(headless.followup(options, Followup(agent, text, tail, model), as_json))
+    sys.exit(headless.followup(options, Followup(agent, text, tail, model, machine=machine), as_json))
 
 
 @codewhale.command()
@@ -330,6 +338,15 @@ def logout(name: str) -> None:
     from codewhale.session.mcp_logins import log_out
 
     click.echo("Logged out." if log_out(Path.cwd(), name) else "There was no login.")
+
+
+@codewhale.command()
+def worker() -> None:
+    """The far end of a machine: run another codewhale's tool calls, on stdin and stdout."""
+    with _loading():
+        from codewhale.machines.worker import main
+
+    main()
 
 
 @codewhale.command()

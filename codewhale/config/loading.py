@@ -142,8 +142,8 @@ def _split_by_privilege(project: Json, user: Json) -> tuple[Json, Json]:
 def _merge(base: Json, layer: Json) -> Json:
     merged = dict(base)
     for key, value in layer.items():
-        if key == "mcp" and isinstance(value, dict):
-            # A server is replaced whole, because a mix of two definitions would not work.
+        if key in ("mcp", "machines") and isinstance(value, dict):
+            # A server or a machine is replaced whole, because a mix of two definitions would not work.
             merged[key] = {**base.get(key, {}), **value}
         elif isinstance(value, dict):
             merged[key] = _merge(base.get(key, {}), value)

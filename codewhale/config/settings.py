@@ -10,6 +10,7 @@ from codewhale.core.records import Effort, Mode
 from codewhale.core.spellings import TOOLS, tool_name
 from codewhale.core.text import nearest
 
+LOCAL = "local"  # as the name of a machine
 _NO_PATH = re.compile(r"^!|(^|/)\.\.(/|$)|(?<!\\)(\\\\)*\\(\w|$)")
 
 
@@ -192,6 +193,24 @@ class CommandHook(Section):
     timeout: Amount = 30
 
 
+class Machine(Section):
+    command: list[str] = []
+    ray: str | None = None  # the address of a cluster's head
+    cpus: Annotated[float, Field(ge=0)] = 1  # reserved there for each child
+
+    @model_validator(mode="after")
+    def _one_way_there(self) -> Self:
+        if bool(self.command) == bool(self.ray):
+            raise ValueError('give either command, as in ["ssh", "HOST", "codewhale", "worker"], or ray')
+        return self
+
+
+def _machine_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name) or name.lower() == LOCAL:
+        raise ValueError(f"a machine's name is one word, and {LOCAL!r} means this one")
+    return name
+
+
 class OtherAgents(Section):
     read: bool = True
     mcp: list[str] = []  # the names of their servers that are to be started, or "*"
@@ -215,4 +234,5 @@ class Settings(Section):
     worktrees: WorktreeSettings = Field(default_factory=WorktreeSettings)
     mcp: dict[str, McpServer] = {}
     hooks: list[CommandHook] = []
+    machines: dict[Annotated[str, AfterValidator(_machine_name)], Machine] = {}
     other_agents: OtherAgents = Field(default_factory=OtherAgents)

@@ -52,3 +52,7 @@ class ProviderError(CodewhaleError):
     @property
     def retryable(self) -> bool:
         return self.kind in ("rate_limit", "transient")
+
+
+class MachineError(CodewhaleError):
+    """Another machine cannot be reached, or is lost. A call that was under way there may have run."""

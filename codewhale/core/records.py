@@ -20,11 +20,11 @@ MODE_MEANINGS: dict[Mode, str] = {
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Shell = Literal["none", "read_only", "full"]
 Status = Literal["queued", "running", "waiting", "completed", "interrupted", "cancelled", "failed"]
-Cause = Literal["user", "agent", "ancestor", "shutdown", "crash", "storage", "provider", "budget"]
+Cause = Literal["user", "agent", "ancestor", "shutdown", "crash", "storage", "provider", "budget", "machine"]
 
 LIVE = ("queued", "running", "waiting")
 CUT_OFF = ("shutdown", "crash", "storage")  # the process stopped, with nothing wrong in the agent
-UNCHOSEN = (*CUT_OFF, "provider", "budget")
+UNCHOSEN = (*CUT_OFF, "provider", "budget", "machine")
 SIGNS: dict[Status, str] = {
     "queued": "○",
     "running": "●",
@@ -96,6 +96,7 @@ class AgentSpec(Frozen):
     claim_holder: str | None = None  # the lineage that made the claim, if it is inherited
     worktree: Worktree | None = None
     former_checkouts: tuple[str, ...] = ()  # A fork's history names these, and its calls must not.
+    machine: str | None = Field(default=None, exclude_if=lambda name: name is None)  # None is this one
     race: Race | None = None
     depth: int = 0
     max_steps: int | None = Field(default=None, exclude_if=lambda steps: steps is None)  # its role's
@@ -204,6 +205,7 @@ class Mail(Frozen):
     queued_at: float | None = None  # when that process posted it
     tail: bool = False
     model: str | None = None
+    machine: str | None = Field(default=None, exclude_if=lambda name: name is None)
 
     @property
     def is_followup(self) -> bool:

@@ -125,6 +125,7 @@ class Tree:
             "continuable": record.continuable,
             "role": spec.role,
             "model": spec.model,
+            "machine": spec.machine,
             "workspace": spec.workspace,
             "write_roots": list(spec.claim),
             "steps": record.steps,

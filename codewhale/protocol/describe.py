@@ -38,6 +38,7 @@ def describe_cut_off(records: list[AgentRecord]) -> str:
 def describe_record(record: AgentRecord) -> str:
     who = "" if record.resumed_from else f"{record.name}  {record.spec.role}  "
     facts = [record.status, count(record.steps, "step"), record.usage.describe(), describe_fork(record)]
+    facts.append(f"on {record.spec.machine}" if record.spec.machine else "")
     return f"{SIGNS[record.status]} {who}{record.id}  {' · '.join(filter(None, facts))}"
 
 

@@ -31,6 +31,7 @@ class Followup(Request[Accepted]):
     tail: bool = False
     model: str | None = None
     images: tuple[Image, ...] = ()  # They go with the text, which then cannot be empty.
+    machine: str | None = None
 
 
 @dataclass(frozen=True)

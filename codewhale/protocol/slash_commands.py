@@ -25,7 +25,7 @@ _TABLE = (
     SlashCommand(
         "followup",
         "AGENT [TEXT]",
-        "Resume a child from its checkpoint, or steer it. Takes --tail, --model M, or --all",
+        "Resume a child from its checkpoint, or steer it. Takes --tail, --model M, --machine M, or --all",
         choices=("--all",),
         needs_owner=False,
     ),

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from codewhale.core.errors import StoreError, ToolError, UsageError
+from codewhale.core.errors import MachineError, StoreError, ToolError, UsageError
 from codewhale.core.log import log
 from codewhale.core.messages import ToolCall, ToolResult
 from codewhale.core.run import ToolStarted
@@ -101,7 +101,7 @@ class Batch:
             await running.begin()
         try:
             return await tool.run(running, arguments)
-        except StoreError:
+        except (StoreError, MachineError):
             raise
         except (ToolError, UsageError) as error:
             return running.result(str(error), is_error=True)

@@ -15,7 +15,8 @@ class HostList:
 
     def replace(self, entries: Iterable[str]) -> None:
         """In place, so that commands which are running see the change."""
-        self._entries = [parse_host(entry) for entry in entries]
+        self.given = list(entries)
+        self._entries = [parse_host(entry) for entry in self.given]
 
     def covers(self, host: str, port: int) -> bool:
         """An entry without a port covers every port. A wildcard never covers an address of this machine."""

@@ -32,11 +32,11 @@ class RuleSet:
     """Each test gives the label of the first rule that applies, which for one of our own is its text."""
 
     def __init__(self, rules: Iterable[str | Rule], restricts: bool = False) -> None:
-        self._given, self._restricts = list(rules), restricts
-        self._entries = list(map(_entry, self._given))
+        self.given, self._restricts = list(rules), restricts
+        self._entries = list(map(_entry, self.given))
 
     def and_also(self, rules: Iterable[Rule]) -> "RuleSet":
-        return RuleSet([*self._given, *rules], self._restricts) if rules else self
+        return RuleSet([*self.given, *rules], self._restricts) if rules else self
 
     def for_tool(self, tool: str) -> str | None:
         """The rule that covers every call of this tool. `mcp__docs` covers all of that server's."""

@@ -13,9 +13,10 @@ from codewhale.config.loading import Config, flatten, load_config
 from codewhale.config.overview import MEANINGS, Overview
 from codewhale.config.paths import config_file, data_folder, project_data, repository_root
 from codewhale.config.report import Note
-from codewhale.config.settings import SandboxSettings
-from codewhale.core.errors import CodewhaleError, StoreError
+from codewhale.config.settings import Machine, SandboxSettings
+from codewhale.core.errors import CodewhaleError, MachineError, StoreError
 from codewhale.core.text import count, one_line, short_number
+from codewhale.machines.checking import describe_machine
 from codewhale.providers.registry import Providers
 from codewhale.safety.sandbox.sandbox import Sandbox
 from codewhale.session.options import NoModelError
@@ -46,6 +47,8 @@ async def examine(workspace: Path, model: str | None) -> AsyncIterator[Finding]:
         for finding in _check_others(Overview.of(config)):
             yield finding
         yield await _check_provider(providers, model or config.settings.model)
+        for name, machine in config.settings.machines.items():
+            yield await _check_machine(name, machine, providers)
     except CodewhaleError as error:
         yield Finding("settings", str(error), "problem")
     yield await _check_sandbox(repository_root(workspace))
@@ -88,6 +91,14 @@ def _check_others(overview: Overview) -> Iterator[Finding]:
         yield Finding(
             "others", "\n".join(lines), "ok" if all(note.verdict == "used" for note in notes) else "note"
         )
+
+
+async def _check_machine(name: str, machine: Machine, providers: Providers) -> Finding:
+    try:
+        text, is_well = await describe_machine(machine, providers.keys.environment())
+    except MachineError as error:
+        return Finding("machine", f"{name}: {error}.", "problem")
+    return Finding("machine", f"{name}: {text}", "ok" if is_well else "note")
 
 
 async def _check_sandbox(root: Path) -> Finding:

@@ -24,10 +24,12 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
     match request:
         case requests.RunLine():
             return await _run_line(session, request)
-        case requests.Followup(agent, text, tail, model, images):
+        case requests.Followup(agent, text, tail, model, images, machine):
             attached = attach_images(images, session.tree.resolve(agent).lineage) if images else []
             return accepted(
-                await session.manager.followup(agent, text, tail=tail, model=model, attached=attached)
+                await session.manager.followup(
+                    agent, text, tail=tail, model=model, machine=machine, attached=attached
+                )
             )
         case requests.CarryOn():
             session.team.folder.mark_used()

@@ -39,7 +39,7 @@ class Session:
     def __init__(self, wired: Wired, tasks: TaskGroup, options: Options) -> None:
         team = self.team = wired.team
         self.id, self.tree, self.approvals = team.folder.id, team.tree, team.approvals
-        self.tasks = tasks  # They end with the session.
+        self.tasks = team.fleet.tasks = tasks  # They end with the session.
         self.supervisor = Supervisor(team, tasks, self._make_agent_tool, options.runs_root)
         self.manager = SubAgentManager(team, self.supervisor, wired.other_owner, options.acts_on_queued_since)
         self.work = ChildWork(team.tree, team.claims, team.files, team.tools, team.config)
@@ -209,7 +209,8 @@ class Session:
                 self.team.announcer.tell(describe_race(entrants, self.tree, self.team.journal))
 
     def _make_agent_tool(self, worker: Worker) -> AgentTool:
-        return AgentTool(worker, self.manager, self.work, self.tree, self.team.journal)
+        machines = list(self.team.config.settings.machines)
+        return AgentTool(worker, self.manager, self.work, self.tree, self.team.journal, machines)
 
     async def _poll(self) -> None:
         while True:

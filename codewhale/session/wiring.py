@@ -15,6 +15,7 @@ from codewhale.config.extensions import Extensions, load_extensions
 from codewhale.config.loading import Config, load_config
 from codewhale.core.events import ApprovalsChanged
 from codewhale.core.records import MODES
+from codewhale.machines.fleet import Fleet
 from codewhale.providers.registry import Providers
 from codewhale.safety.approvals import Approvals
 from codewhale.safety.permissions import Permissions
@@ -136,6 +137,8 @@ def _make_team(
         readable=[folder.output, folder.worktrees, *skill_folders(extensions)],
     )
     servers = {**settings.mcp, **options.mcp}
+    contents = Contents(folder.contents, folder.id)
+    files = WorktreeWork.open(store, contents, providers.keys, announcer.tell_once, settings.worktrees.copied)
     return Team(
         config=config,
         providers=providers,
@@ -155,13 +158,8 @@ def _make_team(
         journal=store,
         tree=tree,
         claims=Claims(tree),
-        files=WorktreeWork.open(
-            store,
-            Contents(folder.contents, folder.id),
-            providers.keys,
-            announcer.tell_once,
-            settings.worktrees.copied,
-        ),
+        files=files,
+        fleet=Fleet(config, files, tools, announcer.tell_once),
         announcer=announcer,
         spending=Spending(tree.usage(tree.root, with_descendants=True)),
         prompt_time=store.prompt_time(),

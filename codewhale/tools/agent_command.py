@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from codewhale.core.text import one_line
 from codewhale.safety.command_gate import Cleared
 from codewhale.safety.sandbox.enclosure import Enclosure
 from codewhale.workspace.processes import Command
 
 ROOM_FOR_NOTES = 1000  # bytes of a result
+LAST_LINES = 15
+LAST_CHARACTERS = 1500
 
 
 def with_notes(text: str, notes: list[str]) -> str:
@@ -45,6 +48,17 @@ class AgentCommand:
         notes = list(self.enclosure.notes)
         self.enclosure.notes.clear()
         return notes
+
+    async def describe_ending(self) -> str:
+        """With the last lines that the agent has not read."""
+        code = await self.command.wait()
+        unread = self.command.output.text(self.read_up_to).rstrip()
+        last = "\n".join(unread[-LAST_CHARACTERS:].split("\n")[-LAST_LINES:])
+        text = f"Job {self.id} ended with exit code {code}: {one_line(self.command.line)}\n{last}".rstrip()
+        notes = self.take_notes()
+        if last != unread:
+            notes.append("these are its last lines; job read has more")
+        return with_notes(text, notes)
 
     async def describe_state(self) -> str:
         if not self.command.alive:

@@ -107,6 +107,18 @@ class ToolContext:
             job for job in self.jobs.values() if job.is_job and not job.end_is_known and not job.command.alive
         ]
 
+    async def take_job_endings(self) -> list[str]:
+        texts = []
+        for job in self.untold_jobs():
+            texts.append(await job.describe_ending())
+            job.end_is_known = True
+        return texts
+
+    async def stop_jobs(self) -> None:
+        async with anyio.create_task_group() as group:
+            for job in self.jobs.values():
+                group.start_soon(job.stop)
+
     async def change_files(
         self, changes: list[tuple[Path, Version | None, Version | None]], call_key: str
     ) -> None:

@@ -132,9 +132,10 @@ class AgentPanel(Rows[tuple[_Parts, bool]], can_focus=True):
         return [_Detail(stem, text) for text in texts]
 
     def _name_of(self, line: Listed) -> tuple[str, str]:
-        """Its name, and how often it has been resumed."""
+        """Its name; then its machine, and how often it has been resumed."""
         resumed = len(self._view.tree.members[line.record.lineage]) - 1
-        return one_line(line.record.name, MAX_NAME_CELLS), f" ↻{resumed}" if resumed else ""
+        machine = f"@{one_line(line.record.spec.machine, 10)}" if line.record.spec.machine else ""
+        return one_line(line.record.name, MAX_NAME_CELLS), machine + (f" ↻{resumed}" if resumed else "")
 
     def _count_of(self, arrow: str, hidden: list[Listed | Fold | _Detail]) -> tuple[_Parts, bool]:
         listed = [row.record for row in hidden if isinstance(row, Listed)]

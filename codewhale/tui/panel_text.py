@@ -21,6 +21,8 @@ def doing_now(record: AgentRecord, view: SessionView, request: Approval | None) 
         return f"$ {request.detail}" if request.title.startswith("run a command") else request.title
     if record.status == "running":
         return view.activities.get(record.id, Activity()).describe()
+    if record.status == "queued" and record.spec.machine:
+        return f"waits for room on {record.spec.machine}"
     if record.live:
         return _WAITS[record.status]
     if record.status == "completed":
@@ -39,6 +41,7 @@ def details(record: AgentRecord, view: SessionView, width: int) -> list[str]:
     for member in members[-MAX_CHAIN:]:
         arrow = "↳ " if member.resumed_from else ""
         where = member.status if member.live else f"{member.status} at step {member.steps}"
+        where += f" on {member.spec.machine}" if member.spec.machine else ""
         lines.append(f"{arrow}{SIGNS[member.status]} {member.short_id} {where}")
         if member.reason:
             lines += textwrap.wrap(

@@ -56,6 +56,15 @@ class Contents:
                     self._write(connection)
         return name
 
+    def lacking(self, hashes: Iterable[str]) -> list[str]:
+        with self._using() as connection:
+            sql = "SELECT 1 FROM contents WHERE hash = ?"
+            return [
+                name
+                for name in hashes
+                if name not in self._waiting and not connection.execute(sql, (name,)).fetchone()
+            ]
+
     def get(self, name: str) -> bytes:
         with self._using() as connection:
             row = connection.execute("SELECT packed FROM contents WHERE hash = ?", (name,)).fetchone()

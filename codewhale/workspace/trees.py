@@ -1,9 +1,11 @@
 """A snapshot is a tree: each folder's listing is stored by its hash, so two snapshots share all that is the same."""
 
 import json
+import os
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from codewhale.workspace.contents import Contents
 from codewhale.workspace.file_states import FileState
@@ -38,6 +40,20 @@ def files_in(contents: Contents, tree: str, prefix: str = "") -> Iterator[tuple[
             yield from files_in(contents, entry.hash, f"{prefix}{name}/")
         else:
             yield prefix + name, entry
+
+
+def write_out(contents: Contents, tree: str, folder: Path) -> None:
+    """Into a new folder, which nobody uses yet."""
+    for name, state in read_listing(contents, tree).items():
+        path = folder / name
+        if state.mode == FOLDER:
+            path.mkdir(exist_ok=True)
+            write_out(contents, state.hash, path)
+        elif state.is_link:
+            os.symlink(contents.get(state.hash), path)
+        elif state.mode != LEFT_OUT:
+            path.write_bytes(contents.get(state.hash))
+            path.chmod(stat.S_IMODE(state.mode))
 
 
 def add_hashes(contents: Contents, tree: str, hashes: set[str]) -> None:

@@ -7,7 +7,6 @@ Git gets only the worktree's record and branch, so that the child can commit. Ev
 import os
 import re
 import shutil
-import stat
 import tempfile
 import threading
 from collections.abc import Iterable, Sequence
@@ -130,24 +129,12 @@ class Worktrees:
             with _ADDING:
                 self._at(source).git("worktree", "add", "--force", "--no-checkout", *arguments)
         (path / subfolder).mkdir(parents=True, exist_ok=True)
-        self._write_files(path, files)
+        trees.write_out(self._contents, files, path)
         self._copy_ignored(source, path)
         if worktree.branch:
             self._at(path).git("read-tree", "HEAD")
             self._at(path).run("update-index", "-q", "--refresh", "--ignore-submodules")
         _unfinished_mark(path).unlink()
-
-    def _write_files(self, folder: Path, tree: str) -> None:
-        for name, state in trees.read_listing(self._contents, tree).items():
-            path = folder / name
-            if state.mode == trees.FOLDER:
-                path.mkdir(exist_ok=True)
-                self._write_files(path, state.hash)
-            elif state.is_link:
-                os.symlink(self._contents.get(state.hash), path)
-            elif state.mode != trees.LEFT_OUT:
-                path.write_bytes(self._contents.get(state.hash))
-                path.chmod(stat.S_IMODE(state.mode))
 
     def _copy_ignored(self, source: Path, folder: Path) -> None:
         for pattern in self._copied:

@@ -28,18 +28,24 @@ _UNCOMMITTED = "the uncommitted changes, untracked files too, or the last commit
 async def followup(call: SlashCall) -> Reply:
     if call.given == "--all":
         return await carry_on(call.session, everybody=True)
-    reference, tail, model, rest = "", False, None, call.given
-    while rest and (not reference or first_word(rest)[0] in ("--tail", "--model")):
+    reference, tail, model, machine, rest = "", False, None, None, call.given
+    while rest and (not reference or first_word(rest)[0] in ("--tail", "--model", "--machine")):
         word, rest = first_word(rest)
         if word == "--model":
             model, rest = first_word(rest)
+        elif word == "--machine":
+            machine, rest = first_word(rest)
+            if not machine:
+                raise UsageError("Name the machine: /followup AGENT --machine NAME, or local for this one.")
         elif word == "--tail":
             tail = True
         else:
             reference = word
     if not reference:
         raise UsageError("Name the agent: /followup AGENT [TEXT].")
-    return await send_typed(call.session, reference, rest, quietly=False, tail=tail, model=model)
+    return await send_typed(
+        call.session, reference, rest, quietly=False, tail=tail, model=model, machine=machine
+    )
 
 
 async def carry_on(session: Session, everybody: bool) -> Said:

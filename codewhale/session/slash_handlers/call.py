@@ -40,6 +40,7 @@ async def send_typed(
     quietly: bool = True,
     tail: bool = False,
     model: str | None = None,
+    machine: str | None = None,
 ) -> Accepted:
     """Give an agent a text that the user has typed, with the files and resources that it names."""
     team, record = session.team, session.tree.resolve(agent)
@@ -50,7 +51,9 @@ async def send_typed(
         )
         resources = await attach_resources(team, text, record, is_owner=not session.manager.other_owner)
         attached = Attached(attached.mails + resources.mails, attached.problems + resources.problems)
-    outcome = await session.manager.followup(agent, text, tail=tail, model=model, attached=attached.mails)
+    outcome = await session.manager.followup(
+        agent, text, tail=tail, model=model, machine=machine, attached=attached.mails
+    )
     if is_first:  # It has given the session its title.
         session.broadcast.announce_title()
     reply = accepted(outcome, quietly)

@@ -1,0 +1,42 @@
+"""Where an agent's tool calls run: here, or on another machine. This is the one place that tells the two apart."""
+
+from typing import Any
+
+from codewhale.core.records import AgentRecord
+from codewhale.machines.fleet import Fleet
+from codewhale.machines.placement import Placement
+from codewhale.runner.tool import Tool
+from codewhale.tools.context import ToolContext
+from codewhale.tools.toolbox import built_in_tools
+
+
+class Workplace:
+    def __init__(self, record: AgentRecord, context: ToolContext, fleet: Fleet) -> None:
+        self.context, self._record, self._fleet = context, record, fleet
+        self._placement: Placement | None = None
+
+    @property
+    def copy_id(self) -> str:
+        """Of the worktree's copy on a machine, which is new if that has been made anew. Here it is empty."""
+        return self._placement.mirror.copy_id if self._placement else ""
+
+    async def enter(self) -> None:
+        """On a machine, this waits until there is room and the files have arrived."""
+        spec = self._record.spec
+        if spec.machine and spec.worktree:
+            self._placement = await self._fleet.place(spec.machine, spec.worktree, self.context)
+            await self._placement.join()
+
+    def tools(self) -> dict[str, Tool[Any]]:
+        here = built_in_tools(self.context)
+        return {tool.name: self._placement.tool_for(tool) if self._placement else tool for tool in here}
+
+    async def take_job_endings(self) -> list[str]:
+        return await (self._placement or self.context).take_job_endings()
+
+    async def leave(self) -> None:
+        """Its jobs end."""
+        await self.context.stop_jobs()
+        placement, self._placement = self._placement, None
+        if placement and (worktree := self._record.spec.worktree):
+            await self._fleet.release(placement, worktree, self._record.id)

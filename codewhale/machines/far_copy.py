@@ -1,0 +1,180 @@
+"""On a worker: its copy of a worktree. Every method blocks."""
+
+import fcntl
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from codewhale.config.paths import data_folder, private_folder, remove_tree
+from codewhale.core.errors import UsageError
+from codewhale.machines.frames import MAX_FILE_BYTES
+from codewhale.machines.transfer import Files, Tracker
+from codewhale.workspace import change_set, trees
+from codewhale.workspace.change_set import Swap
+from codewhale.workspace.contents import Contents
+from codewhale.workspace.file_states import FileState, read_state
+from codewhale.workspace.git import Checkout
+from codewhale.workspace.scanner import Scanner
+
+KEPT_SECONDS = 14 * 24 * 3600  # A copy that nobody has used for so long is removed.
+_MAKING_BASE = threading.Lock()
+
+
+def copies_folder() -> Path:
+    return private_folder(data_folder() / "worker")
+
+
+class FarCopy:
+    """It outlasts its agent, so that a followup finds what a build has left there."""
+
+    def __init__(self, project: str, name: str, environment: dict[str, str]) -> None:
+        self.project = private_folder(copies_folder() / project)
+        self.folder = private_folder(self.project / "copies" / name)
+        self.root = self.folder / "files"
+        self.contents = Contents(self.project / "contents.db", name)
+        self._environment = environment
+        self._lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self._complete: set[str] = set()  # trees of which nothing is missing
+
+    def try_to_take(self) -> bool:
+        """A worker whose link was lost may still be ending its commands here."""
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        os.utime(self._lock)
+        return True
+
+    def missing(self, tree: str) -> list[str]:
+        """The hashes that are lacking, as far as the folders that are here can tell."""
+        if tree in self._complete:
+            return []
+        if self.contents.lacking([tree]):
+            return [tree]
+        entries = trees.read_listing(self.contents, tree).values()
+        lacking = self.contents.lacking(entry.hash for entry in entries if entry.mode != trees.FOLDER)
+        lacking += [
+            name for entry in entries if entry.mode == trees.FOLDER for name in self.missing(entry.hash)
+        ]
+        if not lacking:
+            self._complete.add(tree)
+        return lacking
+
+    def become(self, tree: str, base: str) -> str:
+        """Hold these files, and what is ignored. The id that comes back is new whenever the copy is."""
+        self.contents.keep([tree, base], are_trees=True)
+        wanted = dict(trees.files_in(self.contents, tree))
+        self._scanner = Scanner(
+            self.root, self.contents, MAX_FILE_BYTES, lambda _: False, self._environment, wanted
+        )
+        self._tracker = Tracker(self.root, self.contents, tree)
+        made = self.folder / "made"
+        if made.exists() and self.root.is_dir():
+            difference = trees.compare(self.contents, self._scanner.snapshot(), tree)
+            files = {name: new for name, (_, new) in difference.files.items()}
+            self._write(files | {name: wanted[name] for name in difference.left_out if name in wanted})
+        else:
+            remove_tree(self.root)
+            self.root.mkdir()
+            trees.write_out(self.contents, tree, self.root)
+            with suppress(UsageError, OSError):  # Without git, the files are enough.
+                self._give_repository(base)
+            made.write_text(os.urandom(4).hex())
+        return made.read_text()
+
+    def change(self, files: Files) -> None:
+        self._write(files)
+        self._tracker.note_received(files)
+
+    def take_changes(self, also: Iterable[str]) -> tuple[Files, list[str]]:
+        """What home has not heard of, and the changed files that are too large to travel."""
+        before, tree = self._tracker.tree, self._scanner.snapshot()
+        left_out = trees.compare(self.contents, before, tree).left_out
+        too_large = [name for name in left_out if _size(self.root / name) > MAX_FILE_BYTES]
+        return self._tracker.take_changes(tree, also), too_large
+
+    def close(self) -> None:
+        self.contents.close()
+        os.close(self._lock)
+
+    def _write(self, files: Files) -> None:
+        swaps = [Swap(self.root / name, read_state(self.root / name), state) for name, state in files.items()]
+        if swaps := [swap for swap in swaps if swap.before != swap.after]:
+            change_set.carry_out(swaps, self.contents.get, os.urandom(4).hex())
+
+    def _give_repository(self, base: str) -> None:
+        """One with a single commit, of the files that the child began with, so that `git diff` shows its work.
+
+        The user's history stays at home, since it holds files that may not travel.
+        """
+        shared = self.project / "bases" / base
+        with _MAKING_BASE:
+            if not shared.exists():
+                self._make_base(base, shared)
+        os.utime(shared)
+        own = Checkout(self.root, self._environment)
+        own.git("init", "--quiet", "--template=", "--initial-branch=main")
+        for pack in (shared / "objects/pack").iterdir():
+            os.link(pack, self.root / ".git/objects/pack" / pack.name)
+        own.git("update-ref", "HEAD", (shared / "refs/heads/main").read_text().strip())
+        own.git("read-tree", "HEAD")
+
+    def _make_base(self, base: str, shared: Path) -> None:
+        draft = private_folder(shared.with_name(f"draft-{os.urandom(4).hex()}"))
+        message = b"The files that this agent began with"
+        stream = [b"commit refs/heads/main\ncommitter codewhale <codewhale@localhost> now\n", _data(message)]
+        for name, state in trees.files_in(self.contents, base):
+            stream += [
+                b"M %s inline %s\n" % (_git_mode(state), _quoted(name)),
+                _data(self.contents.get(state.hash)),
+            ]
+        try:
+            git = Checkout(draft, self._environment)
+            git.git("init", "--quiet", "--bare", "--template=")
+            options = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=1", "--git-dir=.")
+            git.output(*options, "fast-import", "--quiet", "--date-format=now", stdin=b"".join(stream))
+            with suppress(OSError):  # Another worker on this machine has been quicker.
+                draft.rename(shared)
+        finally:
+            remove_tree(draft)
+
+
+def remove_unused() -> None:
+    """Whatever mattered in them is at home."""
+    for project in copies_folder().iterdir():
+        for copy in project.glob("copies/*"):
+            with suppress(OSError), open(copy / "lock") as lock:
+                if _is_old(copy / "lock"):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove_tree(copy)
+        with suppress(OSError):
+            for base in filter(_is_old, project.glob("bases/*")):
+                remove_tree(base)
+            if _is_old(project / "copies") and not any(project.glob("copies/*")):
+                remove_tree(project)
+
+
+def _is_old(path: Path) -> bool:
+    return time.time() - path.stat().st_mtime > KEPT_SECONDS
+
+
+def _size(path: Path) -> int:
+    return path.lstat().st_size if os.path.lexists(path) else 0
+
+
+def _git_mode(state: FileState) -> bytes:
+    if state.is_link:
+        return b"120000"
+    return b"100755" if state.mode & stat.S_IXUSR else b"100644"
+
+
+def _quoted(name: str) -> bytes:
+    return b'"%s"' % os.fsencode(name).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%s\n" % (len(content), content)

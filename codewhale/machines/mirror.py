@@ -1,0 +1,218 @@
+"""At home: keeping a worktree and its copy on a machine the same."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import anyio
+
+from codewhale.core.errors import MachineError, ToolError
+from codewhale.core.messages import Json
+from codewhale.core.records import Worktree
+from codewhale.machines import transfer
+from codewhale.machines.frames import MAX_FILE_BYTES, Frame
+from codewhale.machines.peer import Peer
+from codewhale.machines.transfer import Files, Tracker
+from codewhale.safety.rights import Rights
+from codewhale.store import file_history
+from codewhale.store.file_history import Author, MadeBy
+from codewhale.store.journal import Journal
+from codewhale.tools.context import SessionTools
+from codewhale.workspace import trees
+from codewhale.workspace.change_set import Swap
+from codewhale.workspace.file_states import FileState, read_state, read_version
+from codewhale.workspace.worktree_work import WorktreeWork
+
+MAX_STEP_BYTES = 1_000_000_000  # that one call may bring home
+MAX_STEP_FILES = 100_000
+
+
+class Mirror:
+    def __init__(
+        self,
+        peer: Peer,
+        worktree: Worktree,
+        rights: Rights,
+        files: WorktreeWork,
+        tools: SessionTools,
+        fit: dict[str, bool],
+    ) -> None:
+        """`fit` remembers, for all of a session's mirrors, which contents are small enough and hold no key."""
+        self.id = os.urandom(6).hex()
+        self.far_root = self.copy_id = ""
+        self._peer, self._worktree, self._rights = peer, worktree, rights
+        self._files, self._tools, self._fit = files, tools, fit
+        self._root, self._contents = Path(worktree.path), files.keeper.contents
+        self._lock = anyio.Lock(fast_acquire=True)  # Files go one way at a time.
+        self._has_diverged = False
+
+    @property
+    def is_lost(self) -> bool:
+        return self._has_diverged or bool(self._peer.why_lost(self.id))
+
+    async def request(self, kind: str, fields: Json, data: bytes = b"") -> Frame:
+        if self._has_diverged and kind not in ("leave", "close"):
+            raise MachineError("its copy of the files is no longer the same as the worktree")
+        return await self._peer.request(self.id, kind, fields, data)
+
+    async def open(self, project: Path, machine: str) -> None:
+        """It waits for as long as a pool has no room."""
+        names = {"project": _short_hash(str(project)), "name": _short_hash(f"{machine} {self._root}")}
+        sandbox = self._rights.policy.sandbox.settings.model_dump()
+        self.far_root = str((await self.request("open", {**names, "sandbox": sandbox})).head["root"])
+        if (
+            not self.far_root.startswith("/") or len(self.far_root) < 16
+        ):  # It is replaced in all that comes back.
+            raise MachineError("it named no folder of its own")
+        now, start = (
+            await self._files.current_files(self._worktree),
+            await self._files.starting_files(self._worktree),
+        )
+        self._tracker = Tracker(self._root, self._contents, now)
+        tree, base, offered = await self._files.keeper.store.read_in_thread(
+            lambda reader: self._trees_to_send(reader, now, start)
+        )
+        while lacking := (await self.request("missing", {"trees": [tree, base]})).head["hashes"]:
+            if not offered.issuperset(lacking):  # The store also has denied files, and other sessions'.
+                raise MachineError("it asked for a file that is not in the worktree, or for one twice")
+            offered.difference_update(lacking)
+            await self._put(lacking)
+        self.copy_id = str((await self.request("become", {"tree": tree, "base": base})).head["copy"])
+
+    async def push(self) -> None:
+        """Whatever has changed the worktree at home: an undo, a merge, a hook, or the user."""
+        async with self._lock:
+            tree = await self._files.current_files(self._worktree)
+            if self._tracker.is_up_to_date(tree):
+                return
+            with self._all_the_way():
+                if files := await anyio.to_thread.run_sync(self._changes_to_send, tree):
+                    await self._put({state.hash for state in files.values() if state})
+                    await self.request("change", {"files": files})
+
+    async def pull(self, author: Author, made_by: MadeBy, look: bool = False) -> list[str]:
+        """Write what has changed there into the worktree, as one change set. It gives the names that it refused."""
+        with self._all_the_way():
+            async with self._lock:
+                files = transfer.checked_files((await self.request("changes", {"look": look})).head["files"])
+                if len(files) > MAX_STEP_FILES:
+                    raise MachineError(f"one call changed more than the limit of {MAX_STEP_FILES:,} files")
+                await self._get({state.hash for state in files.values() if state})
+                async with self._tools.locks.hold(self._root / name for name in files):
+                    swaps, refused = await anyio.to_thread.run_sync(self._plan, files)
+                    if swaps:
+                        rows = [file_history.add_change(author, *swap, made_by) for swap in swaps]
+                        await self._files.keeper.apply(swaps, {}, rows)
+                self._tracker.note_received(
+                    {name: state for name, state in files.items() if name not in refused}
+                )
+        return refused
+
+    @contextmanager
+    def _all_the_way(self) -> Iterator[None]:
+        """Changes are told only once, so if they do not arrive, only opening the copy anew can mend it."""
+        try:
+            with anyio.CancelScope(shield=True):
+                yield
+        except Exception:
+            self._has_diverged = True
+            raise
+
+    def _trees_to_send(self, reader: Journal, now: str, start: str) -> tuple[str, str, set[str]]:
+        """The files now, those at the start, and every hash in either. Ignored files go only if an agent wrote them."""
+        edited: Files = {}
+        for change in file_history.changes(reader):
+            if (
+                change.made_by == "edit"
+                and change.is_under(self._root)
+                and (state := self._stored(Path(change.path)))
+            ):
+                edited[os.path.relpath(change.path, self._root)] = state
+        tree = self._without_withheld(trees.with_files(self._contents, now, edited))
+        base = tree if (now, edited) == (start, {}) else self._without_withheld(start)
+        offered: set[str] = set()
+        for each in (tree, base):
+            trees.add_hashes(self._contents, each, offered)
+        return tree, base, offered
+
+    def _without_withheld(self, tree: str, prefix: str = "") -> str:
+        listing = {}
+        for name, state in trees.read_listing(self._contents, tree).items():
+            if state.mode == trees.FOLDER:
+                if not self._is_closed(f"{prefix}{name}"):
+                    listing[name] = FileState(
+                        trees.FOLDER, self._without_withheld(state.hash, f"{prefix}{name}/")
+                    )
+            elif state.mode != trees.LEFT_OUT and not self._is_withheld(prefix + name, state):
+                listing[name] = state
+        return trees.save_listing(self._contents, listing)
+
+    def _changes_to_send(self, tree: str) -> Files:
+        files = self._tracker.take_changes(tree)
+        return {
+            name: None if self._is_withheld(name, state) else state
+            for name, state in files.items()
+            if not self._is_closed(name)
+        }
+
+    def _is_withheld(self, name: str, state: FileState | None) -> bool:
+        if state and state.hash not in self._fit:
+            content = self._contents.get(state.hash)
+            self._fit[state.hash] = len(content) <= MAX_FILE_BYTES and not self._tools.keys.occur_in(content)
+        return self._is_closed(name) or bool(state and not self._fit[state.hash])
+
+    def _is_closed(self, name: str) -> bool:
+        """A rule may name a file by its whole path in the checkout that the worktree came from."""
+        return any(self._rights.hidden(f"{folder}/{name}") for folder in (self._root, self._worktree.source))
+
+    def _plan(self, files: Files) -> tuple[list[Swap], list[str]]:
+        """A file that never went there is not replaced by one of its name."""
+        swaps, refused = [], []
+        for name, state in files.items():
+            before = self._stored(self._root / name)
+            if self._is_withheld(name, before):
+                refused.append(name)
+            elif before != state:
+                swaps.append(Swap(self._root / name, before, state))
+        return swaps, refused
+
+    def _stored(self, path: Path) -> FileState | None:
+        with suppress(OSError, ToolError):
+            if read_state(path) and (version := read_version(path)):
+                self._contents.put(version.content, version.state.hash)
+                return version.state
+        return None
+
+    async def _put(self, hashes: Iterable[str]) -> None:
+        frames = transfer.batches(self._contents, hashes)
+        while frame := await anyio.to_thread.run_sync(next, frames, None):
+            await self.request("put", frame.head, frame.data)
+
+    async def _get(self, hashes: set[str]) -> None:
+        """Even what the store has is fetched: a hash alone must not bring a denied file into the worktree."""
+        total = 0
+
+        def store(frame: Frame) -> None:
+            nonlocal total
+            for content in transfer.unpack(frame):
+                total += len(content)
+                if total > MAX_STEP_BYTES:
+                    raise MachineError(
+                        f"one call changed more than the limit of {MAX_STEP_BYTES // 10**6:,} MB"
+                    )
+                hashes.remove(self._contents.put(content))
+
+        while wanted := len(hashes):
+            try:
+                await anyio.to_thread.run_sync(store, await self.request("get", {"hashes": sorted(hashes)}))
+            except (KeyError, zlib.error) as error:
+                raise MachineError("it sent other contents than it had named") from error
+            if len(hashes) == wanted:
+                raise MachineError("it did not send the files that it had named")
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

@@ -1,0 +1,141 @@
+"""What travels, and what is left when the machine has gone."""
+
+import itertools
+import json
+import os
+import sqlite3
+import threading
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+from tests.machines.far import results_of_kid
+from tests.support.calls import control, edit, read, sh, spawn, write
+from tests.support.home import KEY, enter, eventually, idle
+from tests.support.server import Say
+
+
+def all_that_is_on(far):
+    found = b"".join(path.read_bytes() for path in far.folder.rglob("*") if path.is_file())
+    for store in far.folder.rglob("contents.db"):
+        with closing(sqlite3.connect(store)) as connection:
+            found += b"".join(
+                zlib.decompress(row[0]) for row in connection.execute("SELECT packed FROM contents")
+            )
+    return found
+
+
+async def test_keys_denied_files_ignored_files_and_the_environment_stay_at_home(
+    home, far, model, monkeypatch
+):
+    monkeypatch.setenv("MINE", "CANARY-variable")
+    far.settings('[permissions]\ndeny = ["read(vault/**)"]\n[worktrees]\ncopy = ["*.local"]')
+    for name, text in {
+        "vault/a": "CANARY-denied",
+        "conf": f"key={KEY}",
+        "env.local": "CANARY-ignored",
+    }.items():
+        home.put(name, text)
+    home.commit()
+    home.put("draft", "UNCOMMITTED")
+    listed, clash = await results_of_kid(home, [sh("env > env.txt; git ls-files"), sh("echo mine > conf")])
+    assert listed.split() == [".gitignore", "draft", "sums.py"] and "not saved" in clash
+    on_far = all_that_is_on(far)
+    assert b"UNCOMMITTED" in on_far and b"CANARY" not in on_far and KEY.encode() not in on_far
+    assert "Merged 1 file" in home.cli("send", "/merge kid").stdout and home.has("vault/a")
+
+
+async def test_the_base_travels_once_and_children_share_one_link(home, far, model):
+    home.put("large", os.urandom(1_000_000))
+    far.settings(before='exec < <(tee -a "$HOME/heard")')
+    model.plan("root", [spawn("a", machine="far"), control("wait", "a")], [spawn("b", machine="far")])
+    model.plan("*", [write("new")], [sh("wc -c < large")])
+    await home.work()
+    assert model.last("b").results[1] == "1000000" and len(far.pids()) == 1 and len(far.copies()) == 2
+    assert 1_000_000 < (far.folder / "heard").stat().st_size < 1_100_000
+
+
+async def test_diff_undo_merge_and_fork_need_no_machine(home, far, model):
+    await results_of_kid(home, [edit("sums.py", "a - b", "a + b"), sh("echo made > made")])
+    far.lose_disk()
+    far.settings(before="exit 1")
+    async with home.session(resume=True) as session:
+        assert "+made" in (await enter(session, "/diff kid")).text
+        await enter(session, "/merge kid")
+        assert "a + b" in home.text("sums.py")
+        await enter(session, "/undo")
+        assert not home.has("made")
+        model.plan(
+            "kid", then=lambda asked: "done" if len(asked.results) > 2 else [sh("cat made; echo $PLACE.")]
+        )
+        await enter(session, "/fork kid 1 go on")
+        await idle(session)
+        (fork,) = [record for record in session.tree.records.values() if record.forked_from]
+        assert fork.cause == "machine"
+        await enter(session, f"/followup {fork.name} --machine local")
+        await idle(session)
+    assert model.last("kid").results[-1] == "made\n."
+
+
+async def test_a_child_moves_there_and_back_with_its_files_and_its_cache(home, far, model):
+    where = [sh("echo ${PLACE:-home} >> places; cat places note.local")]
+    model.plan("root", [spawn("kid", worktree=True)])
+    model.plan("kid", [write("note.local", "ignored")], where, "one", where, "two", where, "three")
+    await home.work()
+    home.cli("followup", "kid", "go", "--machine", "FAR")
+    home.cli("send", "/followup kid --machine local go")
+    assert model.last("kid").results[-1].split() == ["home", "far", "home", "ignored"]
+    assert model.last("kid").results[-2].split() == ["home", "far", "ignored"]
+    assert [agent["machine"] for agent in home.agents()] == [None, "far", None]
+    asked = model.of("kid")
+    assert all(later.extends(earlier) for earlier, later in itertools.pairwise(asked))
+    assert "on the machine far" in asked[-1].told
+
+
+async def test_what_changes_at_home_reaches_a_child_at_work(home, far, model):
+    model.plan("root", [spawn("kid", machine="far")])
+    model.plan("kid", [write("a", "one")], Say(calls=[sh("cat b; ls a")], pause=(go_on := threading.Event())))
+    async with home.session() as session:
+        await enter(session, "go")
+        await eventually(lambda: len(model.of("kid")) == 2)
+        worktree = Path(session.tree.resolve("kid").spec.workspace)
+        (worktree / "a").unlink()
+        (worktree / "b").write_text("from home\n")
+        go_on.set()
+        await idle(session)
+    assert model.last("kid").results[1].startswith("from home\nls: cannot access")
+
+
+async def test_a_childs_own_children_work_there_too(home, far, model):
+    model.plan("helper", [sh("echo $PLACE > shared")])
+    model.plan("apart", [sh("echo $PLACE > own")])
+    steps = (
+        [spawn("helper"), spawn("apart", worktree=True)],
+        [control("wait", "helper"), control("wait", "apart")],
+    )
+    results = await results_of_kid(home, *steps, [control("merge", "apart"), sh("cat shared own")])
+    assert results[-1] == "far\nfar"
+
+
+async def test_setup_runs_once_for_each_copy_and_a_build_outlasts_a_followup(home, far, model):
+    far.settings('[worktrees]\nsetup = "mkdir -p build; echo $PLACE >> build/log"')
+    look = [sh("cat build/log; echo used >> build/log")]
+    await results_of_kid(home, look, "one", look, "two", look)
+    home.cli("followup", "kid", "go")
+    far.lose_disk()
+    home.cli("followup", "kid", "go")
+    assert model.last("kid").results == ["far", "far\nused", "far"]
+
+
+async def test_a_skill_is_read_at_home(home, far, model):
+    skill = home.put(Path.home() / ".agents/skills/tidy/SKILL.md", "---\ndescription: Tidy\n---\nSTEPS")
+    assert "STEPS" in (await results_of_kid(home, [read(skill)], mode="edit"))[0]
+
+
+async def test_machine_is_offered_only_where_there_is_one_and_wrong_ones_are_refused(home, far, model):
+    results = await home.results(spawn("a", machine="fra"), spawn("plain"))
+    assert "Did you mean 'far'" in results[0] and '"enum": ["far"]' in json.dumps(model.last().body["tools"])
+    assert "has no worktree" in home.cli("followup", "plain", "go", "--machine", "far", code=2).stderr
+    home.settings()
+    await home.results(read("sums.py"))
+    assert "machine" not in json.dumps(model.last().body["tools"])
