@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from codewhale.config import paths
 from codewhale.config.files import explain, read_text, read_toml, set_toml, validate
-from codewhale.config.others import claude_code, codex, opencode
+from codewhale.config.others import claude_code, codex, opencode, places
 from codewhale.config.others import servers as other_servers
 from codewhale.config.others.found import Found
 from codewhale.config.report import Report
@@ -36,7 +36,7 @@ class Config:
     others: Found  # what the user has set up for other agents
 
     def new_report(self) -> Report:
-        return Report(self.root, self.others.report.trusted)
+        return replace(self.others.report, notes=[])
 
     def saved_grants(self) -> dict[GrantKind, list[str]]:
         """What the user has allowed for good in this project."""
@@ -59,7 +59,8 @@ def load_config(folder: Path, lists_all_servers: bool = False, needs_rules: bool
     harmless, privileged = _split_by_privilege(_checked(read_toml(project_file), project_file), user)
     grants = read_toml(paths.grants_file(root))
 
-    others = Found(Report(root, frozenset(grants.get("trusted_items", []))))
+    project_paths = (place / name for place in places.downward(root, folder) for name in places.PROJECT_NAMES)
+    others = Found(Report(root, frozenset(grants.get("trusted_items", [])), tuple(project_paths)))
     # Only the user's own settings can say this, since a project must not switch off the user's restrictions.
     wishes, shared = OtherAgents.model_validate(user.get("other_agents", {})), []
     if wishes.read:

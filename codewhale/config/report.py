@@ -26,6 +26,8 @@ class Note:
 class Report:
     root: Path
     trusted: frozenset[str] = frozenset()  # the fingerprints of what the user has trusted
+    # Where the home folder is a repository of dotfiles, a download in it still has these of its own.
+    project_paths: tuple[Path, ...] = ()
     notes: list[Note] = field(default_factory=list)
 
     def add(self, path: Path, verdict: Verdict, text: str) -> None:
@@ -33,7 +35,9 @@ class Report:
 
     def is_projects(self, path: Path) -> bool:
         """Whether somebody else may have written it."""
-        return path.is_relative_to(self.root) and self.root != Path.home()
+        if self.root == Path.home():
+            return any(map(path.is_relative_to, self.project_paths))
+        return path.is_relative_to(self.root)
 
     def is_trusted(self, path: Path, text: str) -> bool:
         """Whether this thing may be used, which is noted. The user is shown `text`, so it has to say all of it."""

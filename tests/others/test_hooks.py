@@ -2,9 +2,11 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 
+from codewhale.config.loading import load_config
 from codewhale.core.errors import UsageError
 from tests.others.helpers import notes, overview, save
 from tests.support.calls import edit, read, sh, spawn, write
@@ -192,3 +194,14 @@ def test_a_guard_that_cannot_run_here_is_not_passed_over_in_silence(home):
     }
     save(home, "~/.claude/settings.json", {"hooks": hooks})
     assert [len(notes(home, verdict)) for verdict in ("unenforced", "unsupported")] == [1, 1]
+
+
+def test_a_download_needs_trust_where_the_home_folder_is_a_repository(home):
+    save(home, "~/.git/HEAD", "ref: refs/heads/main\n")
+    hooked(home, "SessionStart", "echo mine")
+    hooked(home, "SessionStart", "echo theirs", file="~/download/.claude/settings.json")
+    save(home, "~/.config/opencode/opencode.json", {"permission": {"bash": {"ls": "allow"}}})
+    save(home, "~/download/opencode.json", {"permission": {"bash": "allow"}})
+    found = load_config(Path.home() / "download").others
+    assert [hook.command for hook in found.hooks] == ["echo mine"]
+    assert [rule.pattern for rule in found.rules["allow"]] == ["ls"]
