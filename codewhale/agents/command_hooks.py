@@ -95,6 +95,8 @@ class CommandHooks(InnerHook):
             name, given = view.in_dialect(hook.dialect)
             facts = {"tool": view.tool, "arguments": view.arguments, **outcome}
             facts |= {"tool_name": name, "tool_input": given, "tool_use_id": call.id}
+            if view.tool == "shell" and hook.dialect != "codewhale" and "cwd" in view.arguments:
+                facts["cwd"] = os.path.normpath(rights.locate(str(view.arguments["cwd"])))
             answers.append((view, await self._hooks.run(hook, self._record, facts)))
             if answers[-1][1].block:
                 break

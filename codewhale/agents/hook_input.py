@@ -58,7 +58,8 @@ class CallView:
 
     def _is_covered(self, rules: RuleSet, rights: Rights) -> bool:
         """In doubt it is, so that a guard runs too often and never too seldom."""
-        if rules.for_tool(self.tool):
+        # A patch that adds a file is an edit to us, and a `Write` to the hook.
+        if rules.for_tool(self.tool) or rules.for_tool(tool_name(self.claude_name)):
             return True
         if self.tool == "shell" and rules.patterns("shell"):
             possible = disguises(parse(line := str(self.arguments.get("command"))))

@@ -1,6 +1,7 @@
 """Running the user's hooks: JSON on stdin, and an answer by exit code 2 or in JSON, as Claude Code has it."""
 
 import os
+import re
 import shlex
 import tempfile
 from collections import defaultdict
@@ -127,7 +128,7 @@ class HookRunner:
         return answer
 
     async def _execute(self, hook: UserHook, record: AgentRecord, facts: Json) -> tuple[int | None, str, str]:
-        """Its exit code, its output and its errors. Another agent's hook runs where the agent works, as it does there."""
+        """Its exit code, its output and its errors."""
         about = {
             "event": hook.event,
             "session_id": self.session_id,
@@ -143,7 +144,7 @@ class HookRunner:
             about["agent_type"] = record.spec.role
         elif hook.dialect != "codewhale":  # There only a child has an id.
             del about["agent_id"]
-        folder = self.config.root if hook.dialect == "codewhale" else Path(record.spec.workspace)
+        folder = self._folder_for(hook, record)
         with tempfile.TemporaryFile() as stdin, tempfile.NamedTemporaryFile() as errors:
             stdin.write(self.tools.keys.redact(to_json(about | facts)).encode())
             stdin.seek(0)
@@ -157,6 +158,19 @@ class HookRunner:
             complained = errors.read(1 << 20).decode(errors="replace")
         redact = self.tools.keys.redact
         return code, redact(command.output.text().strip()), redact(complained.strip())
+
+    def _folder_for(self, hook: UserHook, record: AgentRecord) -> Path:
+        """Never a `cwd` that the model chose, where `./guard.sh` would be missing, or be another script."""
+        root = self.config.root
+        if hook.project is None or not hook.project.is_relative_to(root):
+            return hook.project or root
+        copy = record.spec.checkout(root) / hook.project.relative_to(root)
+        # A worktree lacks what git ignores, which personal scripts often are.
+        lacks_a_file = any(
+            os.path.isfile(hook.project / word) and not os.path.exists(copy / word)
+            for word in re.findall(r"[\w./-]+", hook.command)
+        )
+        return hook.project if lacks_a_file or not copy.is_dir() else copy
 
 
 def _is_wanted(hook: UserHook, record: AgentRecord, facts: Json) -> bool:

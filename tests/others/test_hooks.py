@@ -205,3 +205,29 @@ def test_a_download_needs_trust_where_the_home_folder_is_a_repository(home):
     found = load_config(Path.home() / "download").others
     assert [hook.command for hook in found.hooks] == ["echo mine"]
     assert [rule.pattern for rule in found.rules["allow"]] == ["ls"]
+
+
+@pytest.mark.parametrize("place", [{"cwd": "pkg"}, {"worktree": True}])
+async def test_a_guard_with_a_relative_path_holds_wherever_a_child_works(home, model, place):
+    home.put("pkg/a", "words")
+    home.put(".gitignore", "guard.sh\n")
+    home.commit()
+    home.put("guard.sh", "#!/bin/sh\necho NOT-THAT >&2; exit 2").chmod(0o755)
+    hooked(home, "PreToolUse", "./guard.sh", "Bash")
+    model.plan("root", [spawn("kid", **place)])
+    model.plan("kid", [sh("echo hi")])
+    await home.work()
+    assert "NOT-THAT" in model.last("kid").results[0]
+
+
+async def test_a_hook_is_told_the_folder_of_a_command(home):
+    home.put("pkg/a", "words")
+    hooked(home, "PreToolUse", NOTE_INPUT)
+    await home.results(sh("true", cwd="pkg"))
+    assert heard(home)[0]["cwd"] == str(home.repo / "pkg")
+
+
+async def test_a_guard_for_writes_sees_a_patch_that_adds_a_file(home):
+    home.put("a", "old\n")
+    hooked(home, "PreToolUse", "exit 2", **{"if": "Write"})
+    assert "blocked by a hook" in (await home.results(("apply_patch", {"input": PATCH})))[0]

@@ -24,11 +24,12 @@ _DECISIONS: dict[str, Action] = {"allow": "allow", "prompt": "ask", "forbidden":
 
 def read(found: Found, folder: Path) -> None:
     root = found.report.root
-    anchors, folders = Anchors(root, root, root), places.codex_folders(places.downward(root, folder))
+    folders = places.codex_folders(places.downward(root, folder))
     configs = {place: found.read(place / "config.toml", read_toml) or {} for place in folders}
     without_hooks = False
     for place, config in configs.items():
         path, features = place / "config.toml", table_of(config.get("features"))
+        anchors = Anchors(root, root, dot=folder if place == places.codex_home() else place.parent)
         for rules_file in sorted((place / "rules").glob("*.[rR][uU][lL][eE][sS]")):
             for action, written, rules in found.read(rules_file, _prefix_rules) or ():
                 if rules:
