@@ -246,3 +246,27 @@ def test_a_setting_of_ours_that_can_match_nothing_gets_a_warning(home, setting, 
     home.settings(setting)
     assert [told in warning for warning in overview(home).warnings("ask")] == ([True] if told else [])
     assert notes(home, None) == []
+
+
+async def test_an_exception_opens_no_closed_folder_and_no_absolute_path(home):
+    deny = ["Read(secrets/**)", "Read(~/keys/*)", "Read(*.md)", "Read(!public.md)", "Read(!model:x)"]
+    save(home, CLAUDE, {"permissions": {"deny": deny}})
+    cases = {"secrets/public.md": "denied", "../home/keys/public.md": "denied", "public.md": "ran"}
+    for name in cases:
+        home.put(name, "words")
+    await judged(home, [(read(name), outcome) for name, outcome in cases.items()])
+
+
+@pytest.mark.parametrize(
+    ("permission", "closed", "is_open"),
+    [
+        ({"read": {"*.env": "deny"}, "external_directory": {"FOLDER/**": "allow"}}, "a.env", "../out/b"),
+        ({"external_directory": {"FOLDER/out/**": "deny"}, "read": "allow"}, "../out/b", "a"),
+        ({"external_directory": {"FOLDER/**": "deny"}}, "../out/b", "a"),
+    ],
+)
+async def test_opencodes_external_directory_is_a_check_of_its_own(home, permission, closed, is_open):
+    for name in (closed, is_open):
+        home.put(name, "words")
+    save(home, "opencode.json", json.dumps({"permission": permission}).replace("FOLDER", str(home.folder)))
+    await judged(home, [(read(closed), "denied"), (read(is_open), "ran")])

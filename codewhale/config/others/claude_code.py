@@ -11,6 +11,7 @@ from codewhale.config.others.claude_rules import (
     below,
     exceptions_in,
     is_exception,
+    takes_exceptions,
     translate,
 )
 from codewhale.config.others.found import (
@@ -126,7 +127,7 @@ def _read_rules(found: Found, path: Path, action: Action, entries: list[Any], an
         if not rules:
             found.report.add(path, "unsupported", f"{action} {written}: there is no such tool here")
             continue
-        if action != "allow" and rules[0].tool in ("read", "edit") and rules[0].pattern:
+        if action != "allow" and rules[0].tool in ("read", "edit") and takes_exceptions(written):
             unless = tuple(exceptions_in(texts[place + 1 :], anchors))
             rules = [rule.model_copy(update={"unless": unless}) for rule in rules]
         found.add_rules(path, action, written, rules)

@@ -1,6 +1,7 @@
 """Claude Code's rules, such as `Bash(git push:*)` and `Read(/src/**)`, in our words."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -83,16 +84,22 @@ def translate(written: str, anchors: Anchors, restricts: bool) -> list[Rule]:
 
 def exceptions_in(written: list[str], anchors: Anchors) -> list[Rule]:
     """The exceptions, such as `Read(!.env.example)`, among a list of restrictions."""
-    return [
-        rule
-        for text in written
-        if is_exception(text)
-        for rule in translate(text.replace("!", "", 1), anchors, True)
-    ]
+    exceptions = []
+    for text in filter(is_exception, written):
+        with suppress(UnsupportedRuleError):  # Without its exception a restriction is only stricter.
+            exceptions += translate(text.replace("!", "", 1), anchors, True)
+    return exceptions
 
 
 def is_exception(written: str) -> bool:
     return bool(re.fullmatch(r"\s*(read|edit)\(\s*!.+\)\s*", written, re.IGNORECASE))
+
+
+def takes_exceptions(written: str) -> bool:
+    """Only a relative pattern does, and not one that closes a whole folder."""
+    pattern = written.partition("(")[2].rstrip().removesuffix(")").strip()
+    is_relative = pattern not in ("", "*") and not pattern.startswith(("/", "~"))
+    return is_relative and not pattern.endswith(("/", "/**"))
 
 
 def literal_but_for_stars(pattern: str) -> str:

@@ -69,7 +69,12 @@ def permissions_in(report: Report, path: Path, table: Json) -> list[Permission]:
             report.add(path, "unsupported", f"{action} {written}")
     permissions = []
     for place, (action, written, rules) in enumerate(listed):
-        later = [rule for each in listed[place + 1 :] if each.action != action for rule in each.rules]
+        # There `external_directory` is a check of its own, which a call has to pass as well.
+        rivals = [each for each in listed[place + 1 :] if _is_external(each.written) == _is_external(written)]
+        later = [rule for each in rivals if each.action != action for rule in each.rules]
+        if _is_external(written) and action != "allow":
+            inside = below(report.root, "", report.root)  # It says nothing of the project's own files.
+            later += [Rule(label="", tool=tool, pattern=inside) for tool in ("read", "edit")]
         if not (rules := [kept for rule in rules if (kept := _with_exceptions(rule, later))]):
             report.add(
                 path, "unsupported", f"{action} {written}: a later rule overrides all of it, there as here"
@@ -81,6 +86,10 @@ def permissions_in(report: Report, path: Path, table: Json) -> list[Permission]:
         else:
             permissions.append(Permission(action, written, rules))
     return permissions
+
+
+def _is_external(written: str) -> bool:
+    return written.lower().startswith("external_directory")
 
 
 def _entries(table: Json) -> Iterator[tuple[str, str, Action]]:
