@@ -24,7 +24,7 @@ from codewhale.core.errors import UsageError
 from codewhale.core.messages import Frozen, Json
 from codewhale.core.records import Posture
 from codewhale.core.rules import Rule
-from codewhale.core.spellings import tool_name
+from codewhale.core.spellings import ROLE_NAMES, tool_name
 
 _READER = Posture(read_only=True, shell="read_only")
 _UNSUPPORTED = (
@@ -49,6 +49,8 @@ class RoleFile(Frozen):
     max_steps: PositiveInt | None = None
     wants_worktree: bool = False
     hooks: tuple[UserHook, ...] = ()
+    is_disabled: bool = False
+    is_addition: bool = False  # opencode merges all that is said of one name, where others replace it.
 
 
 _Reader = Callable[[], RoleFile | None]
@@ -56,39 +58,43 @@ _Reader = Callable[[], RoleFile | None]
 
 def load_roles(config: Config, report: Report) -> dict[str, RoleFile]:
     """A role whose limits cannot be read is not offered at all."""
-    roles = {}
+    roles: dict[str, RoleFile] = {}
     for path, read in _sources(config, report):
         try:
             if role := read():
-                roles[role.name] = role
+                earlier = roles.get(role.name)
+                if earlier and earlier.is_addition and role.is_addition:
+                    role = _merged(earlier, role)
+                if not (role.is_disabled and earlier and not earlier.is_addition):
+                    roles[role.name] = role
         except UsageError as error:
             report.add(path, "broken", str(error))
         except (ValueError, UnsupportedRuleError) as error:
             report.add(path, "broken", f"{path}: {error}.")
-    return roles
+    return {name: role for name, role in roles.items() if not role.is_disabled}
+
+
+def _merged(earlier: RoleFile, later: RoleFile) -> RoleFile:
+    """The restrictions of both hold."""
+    said = {key: value for key, value in later if value}
+    return earlier.model_copy(update=said | {"posture": earlier.posture.meet(later.posture)})
 
 
 def _sources(config: Config, report: Report) -> Iterator[tuple[Path, _Reader]]:
     """Later ones win: the project's over the user's, and ours over the others'."""
-    root = config.root
-    of_user = (
-        places.opencode_home(),
-        places.codex_home(),
-        places.claude_home(),
-        Path.home() / ".codewhale",
-        config_folder(),
-    )
-    of_project = (root / ".opencode", root / ".codex", root / ".claude", root / ".codewhale")
-    for is_projects, (of_opencode, of_codex, of_claude, *ours) in ((False, of_user), (True, of_project)):
-        if is_projects and root == Path.home():
-            break
-        if config.settings.other_agents.read:
-            for path, name, fields in config.others.roles:
-                if report.is_projects(path) == is_projects:
-                    yield (
-                        path,
-                        partial(_from_opencode, report, path, name, fields, str(fields.get("prompt", ""))),
-                    )
+    reads_others = config.settings.other_agents.read
+    project = places.downward(config.root, config.folder)
+    for is_projects in (False, True):
+        for path, name, fields in config.others.roles:
+            if report.is_projects(path) == is_projects:
+                yield path, partial(_from_opencode, report, path, name, fields, str(fields.get("prompt", "")))
+        if is_projects:
+            homes = [(place / ".opencode", place / ".codex", place / ".claude") for place in project]
+            ours = [config.root / ".codewhale"] if config.root in project else []
+        else:
+            homes = [(places.opencode_home(), places.codex_home(), places.claude_home())]
+            ours = [Path.home() / ".codewhale", config_folder()]
+        for of_opencode, of_codex, of_claude in homes if reads_others else ():
             for path in markdown_files([of_opencode / "agent", of_opencode / "agents"]):
                 yield path, partial(_from_opencodes_file, report, path)
             for path in sorted((of_codex / "agents").glob("*.[tT][oO][mM][lL]")):
@@ -154,7 +160,7 @@ def _from_opencode(report: Report, path: Path, name: str, fields: Json, body: st
     name = as_name(name)
     if fields.get("disable") is True:
         report.add(path, "off", f"role {name}: it is disabled there")
-        return None
+        return RoleFile(name=name, is_disabled=True, is_addition=True)
     permissions = opencode.permissions_in(report, path, fields)
     if fields.get("mode") == "primary" or name in ("build", "plan"):
         restricts = name == "build" and any(each.action != "allow" for each in permissions)
@@ -162,6 +168,8 @@ def _from_opencode(report: Report, path: Path, name: str, fields: Json, body: st
             path, "unenforced" if restricts else "unsupported", f"primary agent {name}: the root has no roles"
         )
         return None
+    if name in ("general", "explore"):  # These adjust its built-in agents, which keep their limits.
+        name = ROLE_NAMES[name]
     rules: dict[str, list[Rule]] = {"allow": [], "ask": [], "deny": []}
     for action, written, each in permissions:
         rules[action] += labelled(each, f"{written} of the role {name}")
@@ -177,7 +185,7 @@ def _from_opencode(report: Report, path: Path, name: str, fields: Json, body: st
         name,
         fields,
         body,
-        {"posture": posture, "max_steps": fields.get("steps", fields.get("maxsteps"))},
+        {"posture": posture, "max_steps": fields.get("steps", fields.get("maxsteps")), "is_addition": True},
     )
 
 

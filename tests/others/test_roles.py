@@ -2,6 +2,8 @@
 
 import pytest
 
+from codewhale.config.loading import load_config
+from codewhale.config.roles import load_roles
 from tests.others.helpers import notes, outcomes, save
 from tests.support.calls import sh, spawn, write
 from tests.support.home import ask
@@ -96,3 +98,34 @@ async def test_a_role_that_cannot_be_what_it_is_there_is_not_offered(home, file,
     save(home, file, front(lines))
     assert "There is no role" in (await home.results(spawn("kid", type="guest")))[0]
     assert len(notes(home, verdict)) == 1
+
+
+async def test_opencodes_entries_of_one_name_are_merged(home, model):
+    save(home, "~/.config/opencode/opencode.json", {"agent": {"guest": {"permission": {"edit": "deny"}}}})
+    save(home, OPENCODE, front("mode: subagent"))
+    await work_as_guest(home, model, CALLS)
+    assert not home.has("written") and "BE-POLITE" in model.last("kid").system
+
+
+async def test_opencodes_settings_disable_a_role_that_has_a_file(home):
+    save(home, "opencode.json", {"agent": {"guest": {"disable": True}}})
+    save(home, OPENCODE, front("mode: subagent"))
+    assert "There is no role" in (await home.results(spawn("kid", type="guest")))[0]
+
+
+@pytest.mark.parametrize(
+    ("agents", "role"),
+    [({"explore": {"temperature": 0}}, "explore"), ({"general": {"permission": {"edit": "deny"}}}, "worker")],
+)
+async def test_opencodes_built_in_agents_are_ours(home, model, agents, role):
+    save(home, "opencode.json", {"agent": agents})
+    model.plan("root", [spawn("kid", type=role)])
+    model.plan("kid", [write("written")])
+    await home.work()
+    assert model.last("kid").results and not home.has("written")
+
+
+def test_roles_are_found_down_to_the_working_folder(home):
+    save(home, f"pkg/{CLAUDE}", front("tools: Read"))
+    config = load_config(home.repo / "pkg")
+    assert list(load_roles(config, config.new_report())) == ["guest"]
