@@ -16,11 +16,14 @@ _MAX_LINKS = 40  # as many as the kernel follows
 
 def guarded_paths(root: Path, folders: Iterable[Path] = ()) -> list[Path]:
     """As they are spelled, so some are links. They count from `root`, and from any further `folders`."""
-    found = [folder / name for folder in {root, *folders} for name in GUARDED_NAMES]
+    ends = {root, *folders}
+    # Other agents' settings are read in every folder on the way down, too.
+    places = ends.union(*(others.downward(root, folder) for folder in ends))
+    found = [folder / name for folder in places for name in GUARDED_NAMES]
     found += [folder / ".git" for folder in git_folders.submodules(root)]
     found += git_folders.config_files(root, config_home())
     found += [paths.config_folder(), paths.config_file(), paths.keys_file()]
-    found += others.deciding_paths(list({root, *folders}))
+    found += others.deciding_paths(list(places))
     if folder := git_folders.git_folder(root):
         found.append(folder)
     return [path for path in found if os.path.lexists(path)]

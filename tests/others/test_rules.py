@@ -5,6 +5,7 @@ import json
 import pytest
 
 from codewhale import Agent
+from codewhale.safety.guarded import guarded_paths
 from tests.others.helpers import notes, outcomes, overview, save
 from tests.support.calls import edit, read, sh, spawn, write
 
@@ -270,3 +271,10 @@ async def test_opencodes_external_directory_is_a_check_of_its_own(home, permissi
         home.put(name, "words")
     save(home, "opencode.json", json.dumps({"permission": permission}).replace("FOLDER", str(home.folder)))
     await judged(home, [(read(closed), "denied"), (read(is_open), "ran")])
+
+
+def test_settings_are_guarded_in_each_folder_that_they_are_read_from(home):
+    target = home.put("apps/web/shared.json", "{}")
+    link = home.repo / "apps/opencode.json"
+    link.symlink_to(target)
+    assert link in guarded_paths(home.repo, [home.repo / "apps/web"])
