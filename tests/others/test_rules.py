@@ -5,6 +5,7 @@ import json
 import pytest
 
 from codewhale import Agent
+from codewhale.config.others import places
 from codewhale.safety.guarded import guarded_paths
 from tests.others.helpers import notes, outcomes, overview, save
 from tests.support.calls import edit, read, sh, spawn, write
@@ -278,3 +279,13 @@ def test_settings_are_guarded_in_each_folder_that_they_are_read_from(home):
     link = home.repo / "apps/opencode.json"
     link.symlink_to(target)
     assert link in guarded_paths(home.repo, [home.repo / "apps/web"])
+
+
+async def test_restrictions_in_the_rarer_places_hold_or_are_named(home, monkeypatch):
+    monkeypatch.setattr(places, "MANAGED_CLAUDE_FOLDERS", (home.folder / "managed",))
+    monkeypatch.setenv("OPENCODE_CONFIG_DIR", str(home.folder / "extra"))
+    monkeypatch.setenv("OPENCODE_PERMISSION", '{"bash": "deny"}')
+    save(home, "../managed/managed-settings.d/10.json", {"permissions": {"deny": ["Bash(touch *)"]}})
+    save(home, "../extra/opencode.json", {"permission": {"bash": {"mkdir *": "deny"}}})
+    await judged(home, [(sh("touch a"), "denied"), (sh("mkdir b"), "denied")])
+    assert notes(home, "unenforced") == ["the variable OPENCODE_PERMISSION"]

@@ -24,6 +24,7 @@ from codewhale.config.others.found import (
     unreadable_rules,
 )
 from codewhale.config.others.hooks import read_hooks
+from codewhale.config.report import Verdict
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 from codewhale.core.rules import Rule
@@ -65,7 +66,7 @@ def read(found: Found, folder: Path) -> None:
             _read_rules(found, path, action, list_of(table_of(permissions).get(action)), anchors)
         _read_sandbox(found, path, table_of(table.get("sandbox")), anchors)
         _note_the_rest(found, path, table | table_of(permissions))
-        is_managed = path.name == "managed-settings.json"
+        is_managed = any(map(path.is_relative_to, places.MANAGED_CLAUDE_FOLDERS))
         if is_managed or not any(is_projects or not found.report.is_projects(each) for each in without_hooks):
             found.hooks += read_hooks(found.report, path, table.get("hooks"), "claude", anchors)
         found.disabled_servers.update(map(str, list_of(table.get("disabledmcpjsonservers"))))
@@ -165,5 +166,5 @@ def _note_the_rest(found: Found, path: Path, table: Json) -> None:
         if table.get(key.lower()):
             found.report.add(path, "unsupported", key)
     if mode := table.get("defaultmode"):
-        verdict = "unenforced" if mode in ("plan", "dontAsk") else "unsupported"
-        found.report.add(path, verdict, f"defaultMode {mode}: the setting mode decides")  # type: ignore[arg-type]
+        verdict: Verdict = "unenforced" if mode in ("plan", "dontAsk") else "unsupported"
+        found.report.add(path, verdict, f"defaultMode {mode}: the setting mode decides")

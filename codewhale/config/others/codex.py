@@ -4,6 +4,7 @@ import ast
 import glob
 import itertools
 import math
+import os
 import re
 import shlex
 from pathlib import Path
@@ -29,7 +30,9 @@ def read(found: Found, folder: Path) -> None:
     without_hooks = False
     for place, config in configs.items():
         path, features = place / "config.toml", table_of(config.get("features"))
-        anchors = Anchors(root, root, dot=folder if place == places.codex_home() else place.parent)
+        anchors = Anchors(root, root, dot=place.parent if found.report.is_projects(path) else folder)
+        if os.path.exists(requirements := place / "requirements.toml"):
+            found.report.add(requirements, "unenforced", "all of this file")
         for rules_file in sorted((place / "rules").glob("*.[rR][uU][lL][eE][sS]")):
             for action, written, rules in found.read(rules_file, _prefix_rules) or ():
                 if rules:

@@ -9,7 +9,7 @@ from typing import Any
 from codewhale.config.hooks import Dialect, Event, UserHook
 from codewhale.config.others.claude_rules import Anchors, UnsupportedRuleError, translate
 from codewhale.config.others.found import list_of, table_of
-from codewhale.config.report import Report
+from codewhale.config.report import Report, Verdict
 from codewhale.core.messages import Json
 from codewhale.core.text import one_line
 
@@ -42,8 +42,8 @@ def read_hooks(report: Report, path: Path, table: Any, dialect: Dialect, anchors
                 try:
                     hook = _hook(str(event).lower(), matcher, handler, dialect, anchors)
                 except (ValueError, TypeError, re.error, UnsupportedRuleError) as error:
-                    verdict = "unenforced" if str(event).lower() in _GUARDS else "unsupported"
-                    report.add(path, verdict, f"{name}: {one_line(str(error))}")  # type: ignore[arg-type]
+                    verdict: Verdict = "unenforced" if str(event).lower() in _GUARDS else "unsupported"
+                    report.add(path, verdict, f"{name}: {one_line(str(error))}")
                     continue
                 if report.is_trusted(path, f"{name}: {hook.command}"):
                     hooks.append(hook)

@@ -1,5 +1,6 @@
 """opencode's permissions, MCP servers and agents."""
 
+import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -39,6 +40,8 @@ class Permission(NamedTuple):
 
 
 def read(found: Found, folder: Path) -> None:
+    for variable in filter(os.environ.get, ("OPENCODE_PERMISSION", "OPENCODE_CONFIG_CONTENT")):
+        found.report.add(places.opencode_home(), "unenforced", f"the variable {variable}")
     for path in places.opencode_settings(places.downward(found.report.root, folder)):
         if not (table := table_of(found.read(path, read_json_with_comments))):
             continue

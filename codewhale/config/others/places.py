@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 PROJECT_NAMES = (".claude", ".codex", ".opencode", "opencode.json", "opencode.jsonc")
+MANAGED_CLAUDE_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 
 
 def claude_home() -> Path:
@@ -37,21 +38,28 @@ def claude_settings(project: list[Path]) -> list[Path]:
         for folder in (claude_home(), *(place / ".claude" for place in project))
         for name in names
     ]
-    managed = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
-    return [*files, *(folder / "managed-settings.json" for folder in managed)]
+    return files + managed_claude_settings()
+
+
+def managed_claude_settings() -> list[Path]:
+    return [
+        path
+        for folder in MANAGED_CLAUDE_FOLDERS
+        for path in (folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/*.json")))
+    ]
 
 
 def codex_folders(project: list[Path]) -> list[Path]:
-    return [codex_home(), *(place / ".codex" for place in project)]
+    return [Path("/etc/codex"), codex_home(), *(place / ".codex" for place in project)]
 
 
 def opencode_settings(project: list[Path]) -> list[Path]:
     names = ("opencode.json", "opencode.jsonc")
     files = [opencode_home() / name for name in ("config.json", *names)]
     files += filter(None, [_from_variable("OPENCODE_CONFIG")])
-    return files + [
-        folder / name for place in project for folder in (place, place / ".opencode") for name in names
-    ]
+    folders = [folder for place in project for folder in (place, place / ".opencode")]
+    folders += filter(None, [_from_variable("OPENCODE_CONFIG_DIR"), Path("/etc/opencode")])
+    return files + [folder / name for folder in folders for name in names]
 
 
 def deciding_paths(project: list[Path]) -> list[Path]:
