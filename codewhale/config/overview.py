@@ -25,6 +25,7 @@ MEANINGS: dict[Verdict, str] = {
     "unenforced": "not enforced",
     "broken": "broken",
 }
+_TOOL_FOLDERS = ("node_modules", ".venv", "venv", "vendor", "dist", "build", "target", ".next", ".git")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,21 @@ class Overview:
             warnings += [
                 f"Not enforced here, from {self.show(note)}: {note.text}" for note in self.notes("unenforced")
             ]
+        if mode == "edit" and (closed := self._closed_tool_folders()):
+            warnings.append(
+                f"{names_in_short(closed, 3)}: in edit mode this is closed to builds and tests too, "
+                "and not only to the agent's own reading. They may fail until you narrow the rule."
+            )
         return warnings
+
+    def _closed_tool_folders(self) -> list[str]:
+        """People deny these to save tokens, and other agents still let a build use them."""
+        labels = []
+        for rule in self.config.others.rules["deny"]:
+            name = (rule.pattern or "").removesuffix("/**").removesuffix("/*").rstrip("/").rpartition("/")[2]
+            if rule.tool == "read" and name in _TOOL_FOLDERS and (self.config.root / name).exists():
+                labels.append(rule.label)
+        return labels
 
     def first_word(self) -> str | None:
         """One line about other agents' files: at the first start in a folder, and when they have changed."""

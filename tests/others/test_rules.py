@@ -289,3 +289,11 @@ async def test_restrictions_in_the_rarer_places_hold_or_are_named(home, monkeypa
     save(home, "../extra/opencode.json", {"permission": {"bash": {"mkdir *": "deny"}}})
     await judged(home, [(sh("touch a"), "denied"), (sh("mkdir b"), "denied")])
     assert notes(home, "unenforced") == ["the variable OPENCODE_PERMISSION"]
+
+
+def test_the_start_says_when_a_rule_closes_what_builds_need(home):
+    home.put("node_modules/a", "words")
+    save(home, CLAUDE, {"permissions": {"deny": ["Read(./node_modules/**)", "Read(dist/**)", "Read(.env)"]}})
+    (warning,) = overview(home).warnings("edit")
+    assert warning.startswith(f"Read(./node_modules/**) of {CLAUDE}: in edit mode")
+    assert not overview(home).warnings("full")
