@@ -89,7 +89,7 @@ class Overview:
             name = (rule.pattern or "").removesuffix("/**").removesuffix("/*").rstrip("/").rpartition("/")[2]
             if rule.tool == "read" and name in _TOOL_FOLDERS and (self.config.root / name).exists():
                 labels.append(rule.label)
-        return labels
+        return list(dict.fromkeys(labels))
 
     def first_word(self) -> str | None:
         """One line about other agents' files: at the first start in a folder, and when they have changed."""

@@ -297,3 +297,12 @@ def test_the_start_says_when_a_rule_closes_what_builds_need(home):
     (warning,) = overview(home).warnings("edit")
     assert warning.startswith(f"Read(./node_modules/**) of {CLAUDE}: in edit mode")
     assert not overview(home).warnings("full")
+
+
+async def test_a_relative_restriction_also_holds_in_the_working_folder(home, model):
+    home.git("init")
+    save(home, CLAUDE, {"permissions": {"deny": ["Read(./.env)"]}})
+    for name in (".env", "web/.env", "web/a"):
+        home.put(name, "words")
+    home.repo /= "web"
+    await judged(home, [(read(".env"), "denied"), (read("../.env"), "denied"), (read("a"), "ran")])

@@ -1,5 +1,6 @@
 """Claude Code's settings: rules, hooks and MCP servers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,10 @@ def read(found: Found, folder: Path) -> None:
         if not isinstance(permissions := table.get("permissions") or {}, dict):
             raise unreadable_rules(f"{path}: permissions is not an object")
         for action in ACTIONS:
-            _read_rules(found, path, action, list_of(table_of(permissions).get(action)), anchors)
+            entries = list_of(table_of(permissions).get(action))
+            _read_rules(found, path, action, entries, anchors)
+            if action != "allow" and base != folder:  # There `./.env` starts at the working folder.
+                _read_rules(found, path, action, entries, replace(anchors, dot=folder))
         _read_sandbox(found, path, table_of(table.get("sandbox")), anchors)
         _note_the_rest(found, path, table | table_of(permissions))
         is_managed = any(map(path.is_relative_to, places.MANAGED_CLAUDE_FOLDERS))
