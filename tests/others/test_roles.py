@@ -129,3 +129,9 @@ def test_roles_are_found_down_to_the_working_folder(home):
     save(home, f"pkg/{CLAUDE}", front("tools: Read"))
     config = load_config(home.repo / "pkg")
     assert list(load_roles(config, config.new_report())) == ["guest"]
+
+
+def test_a_projects_role_takes_no_prompt_from_outside_it(home):
+    save(home, "~/private.md", "words")
+    save(home, "opencode.json", {"agent": {"guest": {"prompt": "{file:~/private.md}"}}})
+    assert "outside the repository" in notes(home, "broken")[0] and not notes(home, "used")
