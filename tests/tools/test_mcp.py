@@ -7,6 +7,7 @@ import pytest
 
 from codewhale.config.loading import load_config
 from codewhale.config.overview import Overview
+from codewhale.tools.mcp.catalogue import our_name
 from tests.support.calls import spawn
 from tests.support.home import alive, ask, enter, idle, until
 from tests.support.mcp_setup import NPM, everything, needs_npm
@@ -111,3 +112,12 @@ async def test_the_everything_server(home, model, transport):
     assert weather.count("temperature") == 1 and "{resourceId}" in listed and "Resource 3" in blob
     assert "weather in New York, NY?" in model.last().told and "Resource 7" in model.last().told
     assert home.notices == []
+
+
+@pytest.mark.parametrize(("kind", "answer"), [("deny", "denied by the rule"), ("ask", "needs approval")])
+async def test_a_rule_holds_for_a_tool_whose_name_had_to_be_shortened(home, model, kind, answer):
+    server = "s" * 48
+    whole = f"mcp__{server}__environment"
+    home.settings(own_server().replace("mcp.own", f"mcp.{server}") + f'[permissions]\n{kind} = ["{whole}"]')
+    (result,) = await home.results((our_name(f"mcp__{server}__", "environment", ()), {}))
+    assert answer in result and whole not in model.last().tools

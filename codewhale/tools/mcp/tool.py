@@ -8,7 +8,7 @@ from codewhale.core.messages import Json, ToolResult, ToolSpec
 from codewhale.core.text import to_json
 from codewhale.runner.tool import Call
 from codewhale.tools.context import AgentBoundTool, ToolContext
-from codewhale.tools.mcp.catalogue import ListedTool
+from codewhale.tools.mcp.catalogue import ListedTool, legal
 from codewhale.tools.mcp.content import Content, of_resource, of_tool_result
 from codewhale.tools.mcp.server import Server
 
@@ -63,7 +63,12 @@ class McpTool(AgentBoundTool[Json]):
 
     async def _call(self, call: Call, tool: ListedTool, arguments: Json) -> Content:
         self._check_posture(tool)
-        await self.gate.check_call(call, self.name, to_json(arguments))
+        # Rules are written with the whole name, which may be too long to offer to a model.
+        whole_name = self._server.prefix + legal(tool.name)
+        if rule := self.rights.deny.for_tool(whole_name):
+            raise ToolError(f"denied by the rule {rule}.")
+        name = whole_name if self.rights.ask.for_tool(whole_name) else self.name
+        await self.gate.check_call(call, name, to_json(arguments))
         self._check_posture(tool)  # The mode may have changed while the user was deciding.
         await self._server.connected()
         async with nullcontext() if tool.is_read_only else self.context.between_snapshots():
