@@ -25,8 +25,8 @@ MODEL_LIST_SECONDS = 0.5  # A list of models that takes longer follows as an upd
 class OpenSession:
     relay: Relay  # It is there once `run` has started.
 
-    def __init__(self, editor: acp.Client, buffers: BufferReader | None) -> None:
-        self._editor, self._buffers = editor, buffers
+    def __init__(self, editor: acp.Client, buffers: BufferReader | None, notices: list[str]) -> None:
+        self._editor, self._buffers, self._notices = editor, buffers, notices
         self._turns: set[Turn] = set()
         self._has_models, self.closed = anyio.Event(), anyio.Event()
 
@@ -45,6 +45,8 @@ class OpenSession:
                     await self._has_models.wait()
                 task_status.started()
                 await anyio.sleep(SETTLE_SECONDS)
+                for notice in self._notices:
+                    await self.relay.say(notice)
                 await self.relay.follow(events)
                 listing.cancel_scope.cancel()
         finally:

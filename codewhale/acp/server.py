@@ -11,11 +11,13 @@ import acp
 import anyio
 from acp import schema
 from anyio.abc import TaskGroup
+from pydantic import ValidationError
 
 from codewhale import __version__
 from codewhale.acp import choices
 from codewhale.acp.buffers import BufferReader
 from codewhale.acp.open_session import OpenSession
+from codewhale.config.files import explain
 from codewhale.config.settings import McpServer
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.protocol import requests
@@ -151,22 +153,26 @@ class EditorAgent:
     async def _open(self, cwd: str, servers: list[Any] | None, session_id: str | None) -> OpenSession:
         if not (folder := Path(cwd).resolve()).is_dir():
             raise UsageError(f"{cwd} is not a folder.")
-        options = replace(
-            self._options, workspace=folder, resume=session_id, mcp=dict(map(_server, servers or []))
-        )
+        sound, notices = {}, []
+        for server in servers or []:
+            try:
+                sound[server.name] = _settings_of(server)
+            except ValidationError as error:
+                notices.append(f"The editor's MCP server {server.name} is passed over: {explain(error)}")
+        options = replace(self._options, workspace=folder, resume=session_id, mcp=sound)
         buffers = BufferReader(self._editor, Path(cwd).absolute()) if self._offers_buffers else None
-        session = OpenSession(self._editor, buffers)
+        session = OpenSession(self._editor, buffers, notices)
         await self._tasks.start(session.run, options)
         self._sessions[session.relay.view.facts.id] = session
         return session
 
 
-def _server(server: Any) -> tuple[str, McpServer]:
+def _settings_of(server: Any) -> McpServer:
     if isinstance(server, schema.McpServerStdio):
         env = {variable.name: variable.value for variable in server.env}
-        return server.name, McpServer(command=server.command, args=server.args, env=env)
+        return McpServer(command=server.command, args=server.args, env=env)
     headers = {header.name: header.value for header in server.headers}
-    return server.name, McpServer(type=server.type, url=server.url, headers=headers)
+    return McpServer(type=server.type, url=server.url, headers=headers)
 
 
 @contextmanager

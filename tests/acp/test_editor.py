@@ -117,3 +117,14 @@ async def test_a_mode_that_is_empty_or_unknown_is_an_error(home):
         for mode_id in ("", " ", "nope"):
             with pytest.raises(acp.RequestError, match="The modes are plan"):
                 await agent.set_session_mode(session_id=session_id, mode_id=mode_id)
+
+
+async def test_a_faulty_server_of_the_editors_costs_only_itself(home):
+    servers = [
+        schema.McpServerStdio(name="blank", command="", args=[], env=[]),
+        schema.HttpMcpServer(type="http", name="odd", url="nonsense", headers=[]),
+    ]
+    async with connected(editor := Editor()) as agent:
+        session = await asyncio.wait_for(agent.new_session(cwd=str(home.repo), mcp_servers=servers), 20)
+        assert await say(agent, session.session_id, "go") == "end_turn"
+        await eventually(lambda: all(f"{each.name} is passed over" in editor.text() for each in servers))
