@@ -306,3 +306,8 @@ async def test_a_relative_restriction_also_holds_in_the_working_folder(home, mod
         home.put(name, "words")
     home.repo /= "web"
     await judged(home, [(read(".env"), "denied"), (read("../.env"), "denied"), (read("a"), "ran")])
+
+
+def test_an_ask_rule_for_a_skill_is_not_called_used(home):
+    save(home, CLAUDE, {"permissions": {"ask": ["Skill(deploy)"]}})
+    assert "Skill(deploy)" in notes(home, "unenforced")[0] and not notes(home, "used")

@@ -44,7 +44,9 @@ class Found:
 
     def add_rules(self, path: Path, action: Action, written: str, rules: list[Rule]) -> None:
         """`rules` are what one rule of theirs comes to. Only one that allows has to wait for trust."""
-        if action != "allow":
+        if action == "ask" and all(rule.tool == "skill" for rule in rules):
+            self.report.add(path, "unenforced", f"ask {written}: nothing asks before a skill is read")
+        elif action != "allow":
             self.report.add(path, "used", f"{action} {written}")
         elif not self.report.is_trusted(path, f"allow {written}"):
             return
