@@ -311,3 +311,12 @@ async def test_a_relative_restriction_also_holds_in_the_working_folder(home, mod
 def test_an_ask_rule_for_a_skill_is_not_called_used(home):
     save(home, CLAUDE, {"permissions": {"ask": ["Skill(deploy)"]}})
     assert "Skill(deploy)" in notes(home, "unenforced")[0] and not notes(home, "used")
+
+
+async def test_local_restrictions_follow_the_user_into_a_linked_worktree(home):
+    home.put("a", "words")
+    home.commit()
+    save(home, ".claude/settings.local.json", {"permissions": {"deny": ["Read(./a)"], "allow": ["Bash"]}})
+    home.git("worktree", "add", "../linked")
+    home.repo = home.folder / "linked"
+    await judged(home, [(read("a"), "denied"), (sh("mkdir b"), "asks")], "ask")

@@ -1,10 +1,13 @@
 """Claude Code's settings: rules, hooks and MCP servers."""
 
+import itertools
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from codewhale.config.files import read_json_with_comments
+from codewhale.config.files import read_json_with_comments, read_text
 from codewhale.config.others import places
 from codewhale.config.others.claude_rules import (
     Anchors,
@@ -79,6 +82,22 @@ def read(found: Found, folder: Path) -> None:
                 found.disabled_servers.add(str(name))
             else:
                 found.report.add(path, "unenforced", "deniedMcpServers: only a serverName is understood")
+    _read_main_checkouts_restrictions(found, folder)
+
+
+def _read_main_checkouts_restrictions(found: Found, folder: Path) -> None:
+    """Git ignores `settings.local.json`, so a linked worktree has no copy of it."""
+    root = found.report.root
+    try:
+        pointer = read_text(root / ".git") if (root / ".git").is_file() else ""
+    except UsageError:
+        return
+    if match := re.fullmatch(r"gitdir: (.+)/\.git/worktrees/[^/]+", pointer.strip()):
+        path = Path(os.path.normpath(root / match[1]), ".claude", "settings.local.json")
+        permissions = table_of(table_of(found.read(path, read_json_with_comments)).get("permissions"))
+        for action, dot in itertools.product(ACTIONS, dict.fromkeys((root, folder))):
+            if action != "allow":
+                _read_rules(found, path, action, list_of(permissions.get(action)), Anchors(root, root, dot))
 
 
 def read_state(found: Found, folder: Path) -> None:
