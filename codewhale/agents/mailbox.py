@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from codewhale.agents import messages
+from codewhale.agents.inline_commands import InlineCommands
 from codewhale.agents.journal_hook import JournalHook
 from codewhale.core.events import InboxChanged
 from codewhale.core.history import Row
@@ -41,12 +42,14 @@ class Mailbox(InnerHook):
         journal_hook: JournalHook,
         tools: ToolContext,
         access: InboxAccess,
+        inline_commands: InlineCommands,
         tell_news: Callable[[RunContext], Awaitable[None]],
         wait_for_children: Callable[[], Awaitable[None]],
     ) -> None:
         """`rows` are the history that it starts from. `wait_for_children` also returns when there is mail."""
         self._record, self._tree, self._store = record, tree, store
         self._journal_hook, self._tools, self._access = journal_hook, tools, access
+        self._inline_commands = inline_commands
         self._tell_news, self._wait_for_children = tell_news, wait_for_children
         self._resume_header: str | None = None  # until it is recorded
         if (record.resumed_from or record.forked_from) in tree.records:
@@ -57,12 +60,17 @@ class Mailbox(InnerHook):
         may_finish = context.run.answered and not self._answer_was_reported()
         if may_finish and not record.is_root:
             await self._wait_for_children()
-        async with self._access.lock:
-            self._access.was_read = True
-            await self._read_inbox(context, may_finish)
+        while True:
+            async with self._access.lock:
+                self._access.was_read = True
+                inbox = self._store.inbox(record.lineage)
+                if not (waiting := next((mail for mail in inbox if mail.inline_command), None)):
+                    await self._read_inbox(context, inbox, may_finish)
+                    return
+            # It may wait long for an approval, so the lock is not held.
+            await self._inline_commands.run(context, waiting)
 
-    async def _read_inbox(self, context: RunContext, may_finish: bool) -> None:
-        inbox = self._store.inbox(self._record.lineage)
+    async def _read_inbox(self, context: RunContext, inbox: list[Mail], may_finish: bool) -> None:
         if may_finish and not any(mail.wakes or not self._record.is_root for mail in inbox):
             return
         await self._tell_news(context)

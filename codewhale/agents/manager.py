@@ -52,11 +52,13 @@ class SubAgentManager:
         model: str | None = None,
         machine: str | None = None,
         attached: Sequence[Mail] = (),
+        prompt_model: str | None = None,
     ) -> Outcome:
         """Give an agent a text, and resume it if it has ended. Every prompt, from anybody, comes through here."""
         if machine:  # A wrong one is refused before anything is queued.
             self._specs.machine_for(self.find_target(reference, caller), machine)
         mail = await self._make_mail(self.find_target(reference, caller), text, caller)
+        mail = mail.model_copy(update={"prompt_model": prompt_model})
         async with self._supervisor.locked_record(mail.lineage) as record:
             if self.other_owner or (record.is_root and not self._supervisor.runs_root):
                 return await self._queue_for_later(

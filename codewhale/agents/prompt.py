@@ -3,9 +3,12 @@
 import sys
 from pathlib import Path
 
+from codewhale.agents.instructions import is_linked, why_closed
 from codewhale.agents.news import news_line
 from codewhale.agents.roles import ROLES, find_role
-from codewhale.config.extensions import Definition, Extensions
+from codewhale.config.commands import Command
+from codewhale.config.extensions import Extensions
+from codewhale.config.instructions import Instruction
 from codewhale.config.keys import Keys
 from codewhale.core.messages import ToolSpec
 from codewhale.core.records import AgentRecord, AgentSpec, Setup
@@ -51,7 +54,12 @@ something else, wait, or end your turn. Check what they claim before you pass it
 
 
 def make_setup(
-    record: AgentRecord, available: list[ToolSpec], extensions: Extensions, gate: Gate, keys: Keys
+    record: AgentRecord,
+    available: list[ToolSpec],
+    instructions: list[Instruction],
+    extensions: Extensions,
+    gate: Gate,
+    keys: Keys,
 ) -> Setup:
     spec, deny = record.spec, gate.rights.deny
     tools = [
@@ -67,13 +75,14 @@ def make_setup(
     skills = [
         skill
         for name, skill in extensions.skills.items()
-        if not any(each.for_names("skill", [name]) for each in rules)
+        if skill.is_for_model
+        and name == skill.name  # Of two with one name, the model is offered the one that wins.
+        and not any(each.for_names("skill", [name]) for each in rules)
+        and not (is_linked(skill.path) and why_closed(skill.path, gate.rights))
     ]
     if skills:
         sections.append(_skills(skills))
-    sections += [
-        f"Instructions from {path}:\n{text}" for path, text in extensions.instructions.items() if text
-    ]
+    sections += [f"Instructions from {found.path}:\n{found.text}" for found in instructions]
     if not record.is_root:
         sections.append(_role(spec.role, extensions))
     sections.append(f"{_place(spec)}\n{news_line(gate, spec.machine)}")
@@ -87,7 +96,7 @@ def _delegation(extensions: Extensions) -> str:
     return "\n".join([_DELEGATION, "This project's own roles:", *roles])
 
 
-def _skills(skills: list[Definition]) -> str:
+def _skills(skills: list[Command]) -> str:
     lines = [f"- {skill.name}: {one_line(skill.description, 1024)} ({skill.path})" for skill in skills]
     return "\n".join(["Skills. When one fits the task, read its file first:", *lines])
 

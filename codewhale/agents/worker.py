@@ -10,6 +10,8 @@ from codewhale.agents import messages
 from codewhale.agents.brake import Brake
 from codewhale.agents.budgets import Budgets
 from codewhale.agents.command_hooks import CommandHooks
+from codewhale.agents.inline_commands import InlineCommands
+from codewhale.agents.instructions import FolderInstructions, for_system_prompt
 from codewhale.agents.job_endings import JobEndings
 from codewhale.agents.journal_hook import JournalHook
 from codewhale.agents.mailbox import InboxAccess, Mailbox
@@ -65,6 +67,7 @@ class Worker(InnerHook):
         self._slots, self._has_slot = slots, False
         self._woken = anyio.Event()
         self._hooks: list[Hook] = []
+        self._model_instead: dict[str, str] = {}  # A slash command's model, in place of the spec's.
 
     def take_over(self, previous: "Worker") -> None:
         """The root gets a new worker for each prompt. Its run, its jobs and what it has read carry over."""
@@ -83,15 +86,24 @@ class Worker(InnerHook):
         assert self.run
         self.run.invalid_turns = 0
         news = News(self.tool_context.gate, record.spec.machine)
+        if record.is_root:
+            await self._find_prompts_model()
+        command_hooks = CommandHooks(record, team.hooks, self.tool_context.gate)
+        inline_commands = InlineCommands(
+            team.journal, self._journal_hook, self.tool_context, team.announcer, [self, command_hooks]
+        )
+        instructions = FolderInstructions(
+            team.extensions, self.tool_context.gate.rights, team.keys, team.announcer
+        )
         mailbox = Mailbox(
             record, rows, team.tree, team.journal, self._journal_hook, self.tool_context,
-            self.inbox_access, news.tell_if_changed, self._wait_for_children,
+            self.inbox_access, inline_commands, news.tell_if_changed, self._wait_for_children,
         )  # fmt: skip
         budgets = Budgets(record, team.config.settings, team.spending, team.announcer)
         self._compaction = Compaction(self._journal_hook.words, self._describe_state)
         self._hooks = [
             self._journal_hook, TextCalls(), news, JobEndings(self.workplace, team.keys, messages.NOTICE), mailbox,
-            self, Brake(), CommandHooks(record, team.hooks, self.tool_context.gate), budgets, self._compaction,
+            self, Brake(), instructions, command_hooks, budgets, self._compaction,
         ]  # fmt: skip
 
     async def work(self) -> str:
@@ -112,7 +124,7 @@ class Worker(InnerHook):
             await self._compact(context)
 
     async def between_steps(self, context: RunContext) -> None:
-        self._team.windows[self._spec_in_use.model] = context.limits.window
+        self._team.windows[self._model_in_use] = context.limits.window
         self._team.announcer.tell_once(context.limits.warning)
         if self._spec_in_use is not self.record.spec:
             raise _SpecChanged
@@ -157,6 +169,18 @@ class Worker(InnerHook):
         if self._has_slot:
             self._has_slot = False
             self._slots.release()
+
+    async def _find_prompts_model(self) -> None:
+        """It is saved with its prompt's time, so that it also holds after a child's notice or a crash."""
+        store, record = self._team.journal, self.record
+        prompts = [mail for mail in store.inbox(record.lineage) if mail.has_words]
+        if prompts and (model := prompts[-1].prompt_model):
+            await store.commit(
+                journal.set_meta("prompt_model", [record.prompt_time, {record.spec.model: model}])
+            )
+        prompt_time, instead = store.meta("prompt_model", [None, {}])
+        if prompt_time == record.prompt_time:
+            self._model_instead = instead
 
     def _author(self) -> Author:
         return Author(self.record.lineage, self.record.prompt_time)
@@ -215,7 +239,8 @@ class Worker(InnerHook):
         tools = self.workplace.tools() | {"agent": self._make_agent_tool(self)}
         setup = team.journal.setup(record.spec.setup) or await self._save_setup(list(tools.values()))
         spec = self._spec_in_use = record.spec
-        model = team.providers.model(spec.model)
+        self._model_in_use = self._model_instead.get(spec.model, spec.model)
+        model = team.providers.model(self._model_in_use)
         head = Request(
             setup.system, (), setup.tools, effort=spec.effort, cache_key=f"{team.folder.id}-{record.lineage}"
         )
@@ -238,7 +263,9 @@ class Worker(InnerHook):
         if not team.approvals.is_interactive:
             left_out.append("ask_user")
         available = [tool for tool in available if tool.name not in left_out]
-        setup = make_setup(record, available, team.extensions, self.tool_context.gate, team.keys)
+        gate = self.tool_context.gate
+        instructions = for_system_prompt(team.extensions, gate.rights, team.announcer)
+        setup = make_setup(record, available, instructions, team.extensions, gate, team.keys)
         setup_id, statement = journal.add_setup(setup)
         record.spec = record.spec.model_copy(update={"setup": setup_id})
         await team.journal.commit(statement, journal.save_spec(record), keep=True)

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import anyio
 
-from codewhale.cli.prompt_input import read_prompt
+from codewhale.cli.prompt_input import names_own_command, read_prompt
 from codewhale.core.events import Announcement
 from codewhale.core.messages import Usage
 from codewhale.core.text import printable
 from codewhale.protocol import requests
+from codewhale.protocol.replies import as_text
 from codewhale.protocol.view import SessionView
 from codewhale.session.opening import open_client
 from codewhale.session.options import Options
@@ -29,18 +30,24 @@ def execute(
         with Signals() as signals:
             async with open_client(options, live_text=False, why_closed=signals.describe) as client:
                 with signals.until_one_arrives():
-                    if text:
+                    first, *events = client.subscription.take()
+                    view, said = SessionView(first), ""
+                    if text and names_own_command(text, view.facts.commands):
+                        said = as_text(await client.request(requests.RunLine(text)))
+                    elif text:
                         await client.request(requests.Followup("root", text))
                     else:
                         await client.request(requests.CarryOn())
                     signals.survives_hangup = lambda: True
-                    first, *events = client.subscription.take()
+                    events += client.subscription.take()
                     client.close()
                     with suppress(OSError):  # The prompt is saved, so the work goes on even if nobody reads.
                         for event in events:
                             if isinstance(event, Announcement):
                                 print(printable(event.text), file=sys.stderr)
-                        print(_result(SessionView(first), as_json))
+                        if said:
+                            print(printable(said), file=sys.stderr)
+                        print(_result(view, as_json))
                     leave_terminal(0)
                     await client.request(requests.LetGo(waits_for_clients=True))
         return signals.exit_code

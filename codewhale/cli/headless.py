@@ -11,7 +11,7 @@ import anyio
 
 from codewhale.cli.output import Output
 from codewhale.cli.printer import Printer
-from codewhale.cli.prompt_input import read_prompt
+from codewhale.cli.prompt_input import names_own_command, read_prompt
 from codewhale.core.errors import CodewhaleError
 from codewhale.core.records import MODES, UNCHOSEN
 from codewhale.protocol import requests
@@ -31,7 +31,9 @@ def execute(options: Options, prompt: str | None, as_json: bool) -> int:
     text = read_prompt(prompt, is_needed=options.resume is None)
 
     async def act(client: Client, printer: Printer) -> Reply:
-        if text and read_line(text).names_mcp_prompt:
+        if text and (
+            read_line(text).names_mcp_prompt or names_own_command(text, printer.view.facts.commands)
+        ):
             return await client.request(requests.RunLine(text))
         if text:
             return Accepted((await client.request(requests.Followup("root", text))).agent_id)

@@ -4,11 +4,19 @@ import os
 import select
 import stat
 import sys
+from collections.abc import Mapping
 
 from codewhale.core.errors import UsageError
+from codewhale.protocol.slash_commands import SlashCommand, read_line
 
 MAX_STDIN_BYTES = 4_000_000
 STDIN_SECONDS = 3
+
+
+def names_own_command(text: str, commands: Mapping[str, SlashCommand]) -> bool:
+    """Whether `exec` expands it. Any other text is a prompt, even if it begins with a slash."""
+    command = commands.get(read_line(text).name)
+    return command is not None and command.is_own
 
 
 def read_prompt(argument: str | None, is_needed: bool) -> str:

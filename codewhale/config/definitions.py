@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codewhale.config.files import read_text
+from codewhale.config.files import MAX_FILE_BYTES, read_text
 from codewhale.config.report import Report
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
@@ -17,10 +17,10 @@ def markdown_files(folders: Iterable[Path], pattern: str = "**/*.[mM][dD]") -> I
         yield from sorted(folder.glob(pattern))
 
 
-def read_definition(path: Path, report: Report) -> tuple[Json, str]:
+def read_definition(path: Path, report: Report, limit: int = MAX_FILE_BYTES) -> tuple[Json, str]:
     """The front matter, with its keys in lower case, and the text below it."""
     check_inside(path, report)
-    text = read_text(path)
+    text = read_text(path, limit)
     if match := _FRONT_MATTER.match(text):
         return _front_matter(match[1], path), text[match.end() :].strip()
     if text.lstrip().startswith("---"):
@@ -43,8 +43,13 @@ def _front_matter(text: str, path: Path) -> Json:
 
     # Descriptions often hold an unquoted ": ", which other agents accept and YAML does not.
     text = re.sub(
-        r"^(description|argument-hint):[ \t]+(?![\"'>|])(?=\S)", r"\1: >-\n ", text, flags=re.MULTILINE
+        r"^(description|argument-hint):[ \t]+(?![\"'>|])(?=\S)",
+        r"\1: >-\n ",
+        text,
+        flags=re.MULTILINE | re.IGNORECASE,
     )
+    # So is a pattern of paths that begins with a star, which YAML takes for an alias.
+    text = re.sub(r"(?im)^(paths:[ \t]+|[ \t]*-[ \t]+)(\*[*./][^'\n]*?)[ \t]*$", r"\1'\2'", text)
     try:
         fields = yaml.safe_load(text) or {}
     except (yaml.YAMLError, RecursionError) as error:

@@ -206,6 +206,9 @@ class Mail(Frozen):
     tail: bool = False
     model: str | None = None
     machine: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    # What a slash command of the user's own asks for.
+    prompt_model: str | None = None  # The root uses it until the next prompt.
+    inline_command: str | None = None  # It has yet to run, and its output then becomes the text.
 
     @property
     def is_followup(self) -> bool:

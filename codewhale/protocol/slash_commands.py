@@ -152,15 +152,6 @@ def read_line(typed: str) -> Line:
     return Line("prompt", typed)
 
 
-def with_own_commands(summaries: Mapping[str, str]) -> dict[str, SlashCommand]:
-    """Ours, and the user's own, which are given with their summaries."""
-    commands = dict(BUILT_IN)
-    for name, summary in summaries.items():
-        if name not in BUILT_IN or BUILT_IN[name].gives_way:
-            commands[name] = SlashCommand(name, "[ARGUMENTS]", summary, needs_owner=False, is_own=True)
-    return commands
-
-
 def find_command(name: str, commands: Mapping[str, SlashCommand]) -> SlashCommand:
     if name not in commands:
         raise UsageError(f"There is no command /{name}.{nearest(name, commands)} /help lists them.")

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,14 +27,22 @@ class Attached:
     problems: list[str] = field(default_factory=list)
 
 
-def attach(text: str, lineage: str, rights: Rights, keys: Keys) -> Attached:
-    """It blocks. A word with an @ that names no file is left as it is."""
+def attach(
+    text: str,
+    lineage: str,
+    rights: Rights,
+    keys: Keys,
+    why_not: Callable[[str, Path], str | None] | None = None,
+) -> Attached:
+    """It blocks. A word with an @ that names no file is left as it is. `why_not` may refuse further files."""
     attached, names = Attached(), dict[str, None]()
     for spellings in mentioned(text)[:MAX_MENTIONS]:
         if name := next((name for name in spellings if os.path.exists(_users_path(name, rights))), None):
             names[name] = None
     for name in list(names)[:MAX_ATTACHMENTS]:
         try:
+            if why_not and (why := why_not(name, rights.resolve(_users_path(name, rights)))):
+                raise ToolError(f"{why}.")
             attached.mails.append(_mail_with(name, lineage, rights, keys))
         except (ToolError, OSError) as error:
             attached.problems.append(f"{name} was not attached: {str(error).removeprefix('denied: ')}")

@@ -17,7 +17,8 @@ from codewhale.protocol.events import (
     SessionFacts,
     WholeView,
 )
-from codewhale.protocol.slash_commands import SlashCommand, with_own_commands
+from codewhale.protocol.slash_commands import SlashCommand
+from codewhale.session.command_names import slash_commands
 from codewhale.tools.mcp.prompts import usage_of
 
 MAX_QUEUED_EVENTS = 20_000
@@ -124,8 +125,7 @@ class Broadcast:
 
     def facts(self) -> SessionFacts:
         team, settings = self._team, self._team.config.settings
-        own = {name: own.description or one_line(own.body) for name, own in team.extensions.commands.items()}
-        commands = with_own_commands(own)
+        commands = slash_commands(team.extensions)
         for name, (_, prompt) in team.mcp.prompts().items():
             commands.setdefault(name, SlashCommand(name, usage_of(prompt), prompt.summary))
         return SessionFacts(

@@ -12,6 +12,7 @@ from codewhale.protocol.replies import CommandRan, Reply, Said
 from codewhale.protocol.slash_commands import find_command, read_line
 from codewhale.session.attaching import attach_images
 from codewhale.session.mcp_input import expand_prompt, resource_names
+from codewhale.session.own_commands import run_own_command
 from codewhale.session.session import Session
 from codewhale.session.slash_handlers import agents as agent_commands
 from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner, send_typed
@@ -92,8 +93,9 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
     if command.needs_owner:
         check_owner(session, f"/{command.name}")
     if command.is_own:
-        text = _not_empty(session.team.extensions.commands[command.name].expand(line.text))
-        return accepted(await session.manager.followup(request.agent_id, text), quietly=True)
+        return await run_own_command(session, command.name, line.text, request.agent_id)
+    if own := session.team.extensions.commands.get(command.name):
+        session.team.announcer.tell_once(f"/{command.name} is built in. Your own is /{own.long_name}.")
     if line.names_mcp_prompt:
         lineage = session.tree.resolve(request.agent_id).lineage
         text, mails = await expand_prompt(session.team, command.name, line.text, lineage)

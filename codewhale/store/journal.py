@@ -203,6 +203,11 @@ def post(mail: Mail) -> Statement:
     return "INSERT INTO inbox (lineage, about, wakes, resumes, body) VALUES (?, ?, ?, ?, ?)", values
 
 
+def rewrite(mail: Mail) -> Statement:
+    """It keeps its place in the inbox. One that has been taken stays so."""
+    return "UPDATE inbox SET body = ? WHERE id = ?", (_dump(mail, "id", "wakes", "resumes"), mail.id)
+
+
 def take(mail: Mail) -> Statement:
     return "DELETE FROM inbox WHERE id = ?", (mail.id,)
 

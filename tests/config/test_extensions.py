@@ -19,7 +19,7 @@ async def test_instructions_go_from_the_user_down_to_the_folder_for_children_too
     home.commit()
     (config_folder() / "AGENTS.md").write_text("MINE")
     home.put("AGENTS.md", as_windows_saves_it("TOP\nLEVEL"))
-    home.put("CLAUDE.md", "SHADOWED")
+    home.put("CLAUDE.md", "TOP\n\nLEVEL")
     home.put("sub/claude.md", "DEEP")
     home.put("elsewhere/AGENTS.md", "UNRELATED")
     home.repo /= "sub"
@@ -27,7 +27,7 @@ async def test_instructions_go_from_the_user_down_to_the_folder_for_children_too
     await home.work()
     for system in (model.last().system, model.last("kid").system):
         assert system.index("MINE") < system.index(":\nTOP\nLEVEL") < system.index("DEEP")
-        assert "SHADOWED" not in system and "UNRELATED" not in system
+        assert system.count("LEVEL") == 1 and "UNRELATED" not in system
     home.put("claude.md", "REWRITTEN")
     async with home.session(resume=True) as session:
         await ask(session, "more", "kid")
@@ -94,5 +94,5 @@ def test_a_repository_cannot_link_to_private_files(home):
     [("Fix $1 in $2.", "Fix a b in c."), ("Do $ARGUMENTS", 'Do "a b" c'), ("Review.", 'Review.\n\n"a b" c')],
 )
 def test_a_command_takes_arguments(home, body, prompt):
-    home.put(".claude/commands/fix.md", body)
-    assert load_extensions(load_config(home.repo)).commands["fix"].expand('"a b" c') == prompt
+    home.put(".codewhale/commands/fix.md", body)
+    assert load_extensions(load_config(home.repo)).commands["fix"].expand('"a b" c').prompt == prompt

@@ -19,7 +19,7 @@ PROJECT = Path(__file__).parent.parent.parent
 
 
 async def test_help_and_the_palette_come_from_the_one_table_with_the_users_commands(home, model):
-    home.put(".claude/commands/greet.md", "---\ndescription: Says hello\n---\nGreet $1.")
+    home.put(".claude/commands/greet.md", "---\ndescription: Says hello\n---\nGreet $0.")
     async with on_screen(home, size=(140, 90)) as user:
         await user.submit("/help")
         await user.sees(*(f"/{name}" for name in BUILT_IN), "Says hello", *KEYS)

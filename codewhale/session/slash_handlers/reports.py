@@ -29,7 +29,7 @@ async def status(call: SlashCall) -> Reply:
         "Sandbox": team.policy.sandbox.kind or "none; `codewhale doctor` says why",
         "Children": ", ".join(f"{number} {name}" for name, number in statuses.items()),
         "Used": team.spending.usage.describe(),
-        "Instructions": ", ".join(map(str, team.extensions.instructions)),
+        "Instructions": ", ".join(dict.fromkeys(str(found.path) for found in team.extensions.instructions)),
         "MCP": ", ".join(f"{server.name} ({server.status})" for server in team.mcp.servers),
     }
     return Said("\n".join(f"{name:14}{text or 'none'}" for name, text in rows.items()), is_table=True)

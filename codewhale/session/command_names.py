@@ -1,0 +1,25 @@
+"""The names of the user's own commands, beside the built-in ones."""
+
+from codewhale.config.commands import Command
+from codewhale.config.extensions import Extensions
+from codewhale.core.text import one_line
+from codewhale.protocol.slash_commands import BUILT_IN, SlashCommand
+
+
+def own_commands(extensions: Extensions) -> dict[str, Command]:
+    """One whose name a built-in command keeps goes by its long name. No skill displaces a built-in command."""
+    commands = {}
+    for name, command in extensions.commands.items():
+        is_taken = name in BUILT_IN and (command.is_skill or not BUILT_IN[name].gives_way)
+        commands[command.long_name if is_taken else name] = command
+    return commands
+
+
+def slash_commands(extensions: Extensions) -> dict[str, SlashCommand]:
+    """The built-in ones, and the user's own."""
+    commands = dict(BUILT_IN)
+    for name, own in own_commands(extensions).items():
+        summary = one_line(own.description, 200) or one_line(own.body)
+        usage = own.argument_hint or "[ARGUMENTS]"
+        commands[name] = SlashCommand(name, usage, summary, needs_owner=False, is_own=True)
+    return commands

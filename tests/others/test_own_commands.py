@@ -1,0 +1,172 @@
+"""Other agents' commands and skills run as they do there, and under our gate."""
+
+import json
+
+import pytest
+
+from codewhale.core.errors import UsageError
+from tests.others.helpers import notes, overview, save
+from tests.support.calls import gated
+from tests.support.home import ask, enter, eventually, idle, until
+from tests.support.server import failure
+
+MINE, PROJECTS = "~/.claude/commands/do.md", ".claude/commands/do.md"
+
+
+async def run(home, line, mode="full"):
+    async with home.session(mode) as session:
+        reply = await enter(session, line)
+        await idle(session)
+    return reply.text
+
+
+def said(model):
+    return "\n".join(model.last().texts("user"))
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "line", "prompt"),
+    [
+        (PROJECTS, "$1 $0 $ARGUMENTS[1] $2 \\$0", '/do "a $1" b', "b a $1 b $2 $0"),
+        (PROJECTS, "\ufeff\r\n---\r\nArguments: [from, to]\r\n---\r\n$to<$from", "/DO a b", "b<a"),
+        (PROJECTS, "Go.", "/do a", "Go.\n\nARGUMENTS: a"),
+        (".codewhale/commands/do.md", "$0 $1 $2 !`ls`", "/do a", "$0 a  !`ls`"),
+        ("~/.codex/prompts/do.md", "$FILE costs $$5", '/prompts:do FILE="a b"', "a b costs $5"),
+        (".opencode/command/team/do.md", "$1: $2", "/team:do a b c", "a: b c"),
+        ("opencode.json", {"command": {"do": {"template": "Do $ARGUMENTS"}}}, "/do a", "Do a"),
+    ],
+)
+async def test_arguments_count_as_in_each_tool(home, model, file, content, line, prompt):
+    save(home, file, content)
+    await run(home, line)
+    assert said(model) == prompt
+
+
+def test_exec_expands_a_skill_and_leaves_other_text_alone(home, model):
+    save(home, ".claude/skills/ship/SKILL.md", "---\ndescription: Ships\n---\nShip $0.")
+    home.cli("exec", "/ship it")
+    assert said(model).endswith("Ship it.")
+    home.cli("exec", "/undo it")
+    assert said(model) == "/undo it"
+    home.cli("exec", "--detach", "/ship later")
+    until(lambda: said(model).endswith("Ship later."))
+
+
+async def test_a_skill_may_be_for_one_side_alone(home, model):
+    save(
+        home, ".claude/skills/mine/SKILL.md", "---\ndescription: MINE\ndisable-model-invocation: true\n---\nx"
+    )
+    save(home, ".agents/skills/its/SKILL.md", "---\ndescription: ITS\nuser-invocable: false\n---\nx")
+    save(home, "~/.codex/skills/quiet/SKILL.md", "---\ndescription: QUIET\n---\nx")
+    save(home, "~/.codex/skills/quiet/agents/openai.yaml", "policy:\n  allow_implicit_invocation: false")
+    off = save(home, "~/.codex/skills/off/SKILL.md", "---\ndescription: DISABLED\n---\nx")
+    save(home, "~/.codex/config.toml", f'[[skills.config]]\npath = "{off}"\nenabled = false')
+    save(home, ".opencode/skill/open/SKILL.md", "---\ndescription: OPEN\n---\nx")
+    await run(home, "/mine")
+    offered = [word for word in ("MINE", "ITS", "QUIET", "DISABLED", "OPEN") if word in model.last().system]
+    assert offered == ["ITS", "OPEN"]
+    with pytest.raises(UsageError, match="no command /its"):
+        await run(home, "/its")
+
+
+async def test_commands_of_one_name_all_stay_reachable(home):
+    for file in (MINE, PROJECTS, ".claude/commands/web/do.md", ".claude/commands/undo.md"):
+        save(home, file, f"---\nargument-hint: [file] [why]\n---\n{file}")
+    async with home.session() as session:
+        commands = session.broadcast.facts().commands
+    own = {name: command.summary for name, command in commands.items() if command.is_own}
+    assert own == {
+        "do": PROJECTS,
+        "user:do": MINE,
+        "web:do": ".claude/commands/web/do.md",
+        "project:undo": ".claude/commands/undo.md",
+    }
+    assert commands["do"].usage == "[file] [why]"
+
+
+async def test_a_projects_inline_commands_wait_for_trust_in_those_very_commands(home, model):
+    save(home, PROJECTS, "See !`echo once >> ran; echo OUT$((1+1))`")
+    with pytest.raises(UsageError, match="trust"):
+        await run(home, "/do")
+    overview(home).trust()
+    await run(home, "/do")
+    assert home.text("ran") == "once\n" and "OUT2" in said(model)
+    save(home, PROJECTS, "See !`touch other`")
+    assert notes(home, "waits") == ['/do runs "touch other"']
+
+
+@pytest.mark.parametrize(
+    ("mode", "settings"),
+    [
+        ("ask", ""),
+        ("plan", ""),
+        ("full", '[permissions]\ndeny = ["shell(touch *)"]'),
+        ("full", '[permissions]\ndeny = ["shell"]'),
+        ("full", '[[hooks]]\nevent = "before_tool"\ncommand = "exit 2"'),
+    ],
+)
+async def test_an_inline_command_has_only_the_agents_rights(home, mode, settings):
+    home.settings(settings)
+    save(home, MINE, "!`touch made`")
+    await run(home, "/do", mode)
+    assert not home.has("made") and any("gave no result" in notice for notice in home.notices)
+
+
+async def test_what_was_typed_stays_text(home, model):
+    save(home, MINE, "!`echo $0 >a; echo \"<$0>\" >b; echo '<$0>' >c; echo $ARGUMENTS >d` $1")
+    await run(home, """/do "it's; \\"\\$(touch made)" ' !`touch made`'""")
+    typed = "it's; \"\\$(touch made)"
+    assert [home.text(name) for name in "abc"] == [f"{typed}\n", f"<{typed}>\n", f"<{typed}>\n"]
+    save(home, MINE, "!`sh -c 'echo $0'`")
+    with pytest.raises(UsageError, match="cannot be kept as text"):
+        await run(home, '/do "a; touch made"')
+    assert not home.has("made")
+
+
+async def test_an_inline_command_that_was_cut_off_is_not_repeated(home, model):
+    save(home, MINE, f"!`{gated()[1]['command']}`")
+    async with home.session() as session:
+        await enter(session, "/do")
+        await eventually(lambda: home.has("began") and home.text("began"))
+    home.put("go", "")
+    await home.work("again", resume=True)
+    assert home.text("began") == "once\n" and "was not repeated" in said(model)
+
+
+async def test_a_commands_files_obey_the_rules(home, model):
+    home.settings('[permissions]\ndeny = ["read(a)"]\nask = ["read(b)"]')
+    for name in ("a", "b", "~/c"):
+        save(home, name, "CANARY")
+    save(home, "d", "WANTED")
+    save(home, PROJECTS, "@a @b @~/c @$0")
+    told = await run(home, "/do d", "edit")
+    assert "CANARY" not in json.dumps(model.last().body) and "WANTED" in said(model)
+    assert told.count("was not attached") == 3
+    (home.repo / ".claude/commands/link.md").symlink_to(home.repo / "a")
+    with pytest.raises(UsageError, match="closed"):
+        await run(home, "/link")
+
+
+async def test_a_commands_model_holds_for_its_prompt_even_across_a_resume(home, model):
+    save(home, MINE, "---\nmodel: local/small\n---\nx")
+    model.plan("root", failure(401))
+    assert await run(home, "/do") == "This prompt runs on local/small."
+    model.plan("root")
+    async with home.session(resume=True) as session:
+        await session.manager.carry_on(everybody=True)
+        await idle(session)
+        await ask(session, "next")
+    assert [asked.body["model"] for asked in model.of("root")] == ["small", "small", "big"]
+
+
+@pytest.mark.parametrize("name", ["haiku", "nobody/small"])
+async def test_a_model_that_cannot_be_had_is_named(home, model, name):
+    save(home, MINE, f"---\nmodel: {name}\n---\nx")
+    assert f"asks for the model {name}, but runs on local/big" in await run(home, "/do")
+
+
+async def test_a_limit_that_has_no_equal_keeps_a_command_to_the_modes_that_ask(home):
+    save(home, ".opencode/commands/do.md", "---\nagent: plan\n---\nx")
+    with pytest.raises(UsageError, match="agent: plan"):
+        await run(home, "/do", "edit")
+    await run(home, "/do", "plan")
