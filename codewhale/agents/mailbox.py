@@ -62,9 +62,9 @@ class Mailbox(InnerHook):
             await self._wait_for_children()
         while True:
             async with self._access.lock:
-                self._access.was_read = True
                 inbox = self._store.inbox(record.lineage)
                 if not (waiting := next((mail for mail in inbox if mail.inline_command), None)):
+                    self._access.was_read = True
                     await self._read_inbox(context, inbox, may_finish)
                     return
             # It may wait long for an approval, so the lock is not held.

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +68,7 @@ def load_commands_and_skills(
         except UsageError as error:
             report.add(source.path, "broken", str(error))
             continue
-        command = replace(command, long_name=_long_name(command, source, report, long_names | set(commands)))
+        command = command._replace(long_name=_long_name(command, source, report, long_names | set(commands)))
         long_names.add(command.long_name)
         if command.is_skill:
             is_second = command.name in skills
@@ -176,7 +175,7 @@ def _read(source: _Source, report: Report, roles: dict[str, RoleFile]) -> Comman
         _report_differences(command, fields, report)
     if lines := command.inline_commands:
         listed = ", ".join(json.dumps(line, ensure_ascii=False) for line in lines)
-        return replace(command, waits_for_trust=not report.is_trusted(path, f"/{name} runs {listed}"))
+        return command._replace(waits_for_trust=not report.is_trusted(path, f"/{name} runs {listed}"))
     return command
 
 

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -31,8 +30,7 @@ class Expanded(NamedTuple):
     inline_commands: list[str]
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     path: Path
     name: str
     body: str

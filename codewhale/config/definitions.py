@@ -10,6 +10,7 @@ from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null")
 
 
 def markdown_files(folders: Iterable[Path], pattern: str = "**/*.[mM][dD]") -> Iterator[Path]:
@@ -38,7 +39,23 @@ def as_name(text: object) -> str:
     return "-".join(str(text).lower().split())
 
 
+def _plain_lines(text: str) -> Json | None:
+    """Most front matter is lines of `key: some words`. Reading those here spares the start the YAML parser."""
+    fields = {}
+    for line in filter(str.strip, text.split("\n")):
+        if not (match := re.fullmatch(r"([A-Za-z][\w-]*): +([A-Za-z].*?) *", line)):
+            return None
+        key, value = match[1].lower(), match[2]
+        is_special = value.lower() in _YAML_WORDS or ":" in value or "#" in value or "\t" in value
+        if is_special and key not in ("description", "argument-hint"):
+            return None
+        fields[key] = value
+    return fields
+
+
 def _front_matter(text: str, path: Path) -> Json:
+    if plain := _plain_lines(text):
+        return plain
     import yaml
 
     # Descriptions often hold an unquoted ": ", which other agents accept and YAML does not.

@@ -7,9 +7,9 @@ import glob
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from codewhale.config.definitions import check_inside, markdown_files, read_definition
 from codewhale.config.files import read_text
@@ -28,8 +28,7 @@ _CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`|<!--.*?-->", 
 _ONE_PATTERN = re.compile(r"(?:\{[^{}]*\}|[^,])+")  # A comma in braces parts nothing.
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(NamedTuple):
     path: Path
     text: str
     imported_by: tuple[Path, ...] = ()  # the files that lead to it, the nearest last
@@ -67,7 +66,7 @@ class InstructionReader:
         found = self._agents_file(files, is_ours=True)
         for settings_file, name in self._settings.fallback_names:
             if not found:  # The settings may name any file, so it is checked as an import is.
-                found = [replace(one, imported_by=(settings_file,)) for one in self._read(files.get(name))]
+                found = [one._replace(imported_by=(settings_file,)) for one in self._read(files.get(name))]
         found += self._read(files.get("claude.md"), has_imports=True)
         if claude_folder := files.get(".claude"):
             found += self._claude_folder(claude_folder, folder.relative_to(self._report.root))
@@ -125,7 +124,7 @@ class InstructionReader:
                 if spellings[-1].lower().endswith(".md"):  # Any other word may be a person or a package.
                     self._report.add(path, "unsupported", f"import {spellings[-1]}: there is no such file")
             elif os.path.realpath(target) not in seen and (text := self._import(target, chain)):
-                imported = replace(instruction, path=_tidy(target), text=text, imported_by=chain)
+                imported = instruction._replace(path=_tidy(target), text=text, imported_by=chain)
                 found += self._with_imports(imported, seen)
         return found
 

@@ -50,7 +50,7 @@ async def run_own_command(session: Session, name: str, arguments: str, agent: st
 def _check_may_run(command: Command, name: str, rights: Rights) -> None:
     if command.waits_for_trust:
         raise UsageError(
-            f"/{name} runs commands, and this project's wait until you trust them: use /trust, or `codewhale trust`."
+            f"/{name} runs this project's commands, which wait for your trust: use /trust, or `codewhale trust`."
         )
     if command.is_skill and (rule := rights.deny.for_names("skill", [command.name])):
         raise UsageError(f"/{name} is denied by the rule {rule}.")

@@ -7,8 +7,8 @@ import pytest
 
 from codewhale.config.paths import keys_file
 from tests.others.helpers import notes, overview, save
-from tests.support.calls import read, spawn, write
-from tests.support.home import ask, enter, idle
+from tests.support.calls import gated, read, spawn, write
+from tests.support.home import ask, enter, eventually, idle
 
 
 def heard(model, job="root"):
@@ -137,3 +137,23 @@ async def test_a_child_in_a_worktree_gets_them_too(home, model):
     kid = (await home.work()).resolve("kid")
     assert Path(kid.spec.workspace) != home.repo
     assert [heard(model, "kid").count(word) for word in ("ON-TOP", "BELOW")] == [1, 1]
+
+
+async def test_they_arrive_again_after_a_compaction_in_the_middle_of_a_run(home, model):
+    save(home, "pkg/AGENTS.md", "BELOW")
+    touch, filler = [read(save(home, "pkg/a.py", "x"))], [read(save(home, "long", "some words\n" * 1500))]
+    model.plan("root", touch, filler, filler, filler, [gated()])
+    async with home.session() as session:
+        await session.manager.followup("root", "go")
+        await eventually(lambda: home.has("began"))
+        before = len(model.of("root"))
+        await session.manager.compact("root")
+        model.plan("root", *[touch] * 8)
+        home.put("go", "")
+        await idle(session)
+    whole = "[Instructions from pkg/AGENTS.md]\nBELOW"
+    # The summary may quote them, so only messages that end with them count.
+    counts = [
+        sum(text.endswith(whole) for text in asked.texts("user")) for asked in model.of("root")[before:]
+    ]
+    assert 0 in counts and counts[-1] == 1

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from codewhale.core.errors import UsageError
+from codewhale.protocol.requests import TakeBack
+from codewhale.session.local_client import LocalClient
 from tests.others.helpers import notes, overview, save
 from tests.support.calls import gated
 from tests.support.home import ask, enter, eventually, idle, until
@@ -170,3 +172,14 @@ async def test_a_limit_that_has_no_equal_keeps_a_command_to_the_modes_that_ask(h
     with pytest.raises(UsageError, match="agent: plan"):
         await run(home, "/do", "edit")
     await run(home, "/do", "plan")
+
+
+async def test_an_inline_command_asks_and_its_prompt_stays_until_it_has_run(home, model):
+    save(home, MINE, "!`touch made; echo OUT$((1+1))`")
+    async with home.session("ask", interactive=True) as session:
+        await enter(session, "/do")
+        (approval,) = await eventually(lambda: session.approvals.pending)
+        assert await LocalClient(session).request(TakeBack("root")) == "" and not home.has("made")
+        await session.allow(approval.id)
+        await idle(session)
+    assert home.has("made") and "OUT2" in said(model)
