@@ -7,7 +7,7 @@ from acp import schema
 
 from codewhale.acp.relay import Relay
 from codewhale.core.errors import CodewhaleError, UsageError
-from codewhale.core.messages import Image, Usage
+from codewhale.core.messages import Image
 from codewhale.core.records import AgentRecord
 from codewhale.core.text import fenced
 from codewhale.protocol import replies, requests
@@ -25,7 +25,7 @@ class Turn:
     async def run(self, blocks: list[Any]) -> schema.PromptResponse:
         """It lasts until the root is idle and no child is live."""
         text, images = _read_blocks(blocks)
-        root, usage_before = self._view.tree.root, self._view.usage
+        root = self._view.tree.root
         root_ended_at = root.ended_at
         try:
             await self._send(text, images)
@@ -35,13 +35,12 @@ class Turn:
             if not self.is_cancelled:  # The protocol wants no error for a turn that was cancelled.
                 raise
         await self._client.request(requests.WaitUntilIdle())
-        usage = _usage_between(usage_before, self._view.usage)
         if self.is_cancelled:
-            return schema.PromptResponse(stop_reason="cancelled", usage=usage)
+            return schema.PromptResponse(stop_reason="cancelled")
         # Most slash commands leave the root with the ending of an earlier turn, and /compact restores that.
         if root.ended_at == root_ended_at or read_line(text).name == "compact":
-            return schema.PromptResponse(stop_reason="end_turn", usage=usage)
-        return schema.PromptResponse(stop_reason=_stop_reason(root), usage=usage)
+            return schema.PromptResponse(stop_reason="end_turn")
+        return schema.PromptResponse(stop_reason=_stop_reason(root))
 
     async def _send(self, text: str, images: tuple[Image, ...]) -> None:
         """In an editor, a text is a prompt unless it begins with one of the commands that were offered."""
@@ -103,13 +102,3 @@ def _stop_reason(root: AgentRecord) -> Any:
         return "max_tokens"
     code = AUTHENTICATION_REQUIRED if root.failure == "auth" else INTERNAL_ERROR
     raise acp.RequestError(code, root.reason or f"The agent is {root.status}.")
-
-
-def _usage_between(before: Usage, after: Usage) -> schema.Usage:
-    return schema.Usage(
-        total_tokens=after.tokens - before.tokens,
-        input_tokens=after.input_tokens - before.input_tokens,
-        output_tokens=after.output_tokens - before.output_tokens,
-        cached_read_tokens=after.cached_tokens - before.cached_tokens,
-        cached_write_tokens=after.cache_write_tokens - before.cache_write_tokens,
-    )

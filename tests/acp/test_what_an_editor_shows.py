@@ -111,13 +111,12 @@ async def test_an_image_reaches_the_model_and_a_bad_one_refuses_the_prompt(home,
     assert model.last().told.count(PNG) == 3 and "Compare." in model.last().told
 
 
-async def test_usage_tells_of_the_context_the_cost_and_each_turn(home, model):
+async def test_usage_tells_of_the_context_and_the_cost(home, model):
     home.settings("[providers.local.prices.big]\ninput = 1000\noutput = 1000", top='mode = "full"')
     model.plan("root", [write("f")])
     async with connected(editor := Editor()) as agent:
         await say(agent, session_id := await begin(agent, home), "go")
-        response = await agent.prompt(session_id=session_id, prompt=[schema.TextContentBlock(text="more")])
+        await say(agent, session_id, "more")
         await eventually(lambda: editor.of("usage_update")[-1].used == model.last().tokens + 5)
-    assert (response.usage.input_tokens, response.usage.output_tokens) == (model.last().tokens, 5)
     usage = editor.of("usage_update")[-1]
     assert (usage.size, usage.cost.currency) == (200_000, "USD") and usage.cost.amount > 0
