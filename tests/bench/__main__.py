@@ -1,4 +1,4 @@
-"""The benchmarks: `uv run python -m tests.bench [NAME...] [--pi PATH]`. docs/performance.md has the method."""
+"""The benchmarks: `uv run python -m tests.bench [NAME...]`. docs/performance.md has the method."""
 
 import argparse
 import itertools
@@ -19,6 +19,7 @@ import psutil
 from tests.bench.rig import Rig
 
 BENCHMARKS = {}
+PEERS = ("pi", "Codex", "release")  # The last is another release of codewhale.
 BARE_COMMAND = ["/bin/sh", "-c", "exec bash -c true"]
 
 
@@ -27,18 +28,20 @@ def benchmark(function):
     return function
 
 
-def report(what, value, unit, pi=None):
-    beside = "" if pi is None else f"   pi {pi:.4g}"
-    beside += f", ratio {value / pi:.2f}" if pi else ""
-    print(f"{what:58}{value:9.4g} {unit:3}{beside}", flush=True)
+def report(what, value, unit, peers=None):
+    line = f"{what:58}{value:9.4g} {unit:3}"
+    for who, theirs in (peers or {}).items():
+        line += f"   {who} {theirs:.4g}" + (f" (ratio {value / theirs:.2f})" if theirs else "")
+    print(line, flush=True)
 
 
-def beside_pi(rig, measure, runs):
-    """The medians of each figure, ours and pi's, from runs that take turns."""
-    programs = ["codewhale", *["pi"] * bool(rig.pi)]
-    samples = [[measure(who) for who in programs] for _ in range(runs)]
-    medians = [list(map(median, zip(*own, strict=True))) for own in zip(*samples, strict=True)]
-    return list(itertools.zip_longest(*medians, *[[]] * (not rig.pi)))
+def side_by_side(rig, measure, figures, runs, without=()):
+    """Report the median of each of the `figures` that `measure` returns, from runs that take turns."""
+    programs = ["codewhale", *(who for who in rig.peers if who not in without)]
+    samples = [{who: measure(who) for who in programs} for _ in range(runs)]
+    for number, (what, unit) in enumerate(figures):
+        medians = {who: median(sample[who][number] for sample in samples) for who in programs}
+        report(what, medians.pop("codewhale"), unit, medians)
 
 
 def overhead(requests, step):
@@ -69,9 +72,8 @@ def start(rig):
         with rig.terminal(who) as terminal:
             return requests[0][1] - began, terminal.first_echo(), requests[0][3] / 1000
 
-    names = [("Start to first request", "s"), ("TUI echoes keys", "s"), ("First request", "KB")]
-    for (what, unit), (ours, pi) in zip(names, beside_pi(rig, measure, 7), strict=True):
-        report(what, ours, unit, pi)
+    figures = [("Start to first request", "s"), ("Start until keys echo", "s"), ("First request", "KB")]
+    side_by_side(rig, measure, figures, runs=9)
 
 
 @benchmark
@@ -86,9 +88,7 @@ def idle(rig):
             used = sum(sum(each.cpu_times()[:2]) for each in terminal.family()) - before
             return sum(each.memory_info().rss for each in terminal.family()) / 1e6, used * 10
 
-    memory, cpu = beside_pi(rig, measure, 3)
-    report("Idle memory", memory[0], "MB", memory[1])
-    report("Idle CPU", cpu[0], "%", cpu[1])
+    side_by_side(rig, measure, [("Idle memory", "MB"), ("Idle CPU", "%")], runs=3)
 
 
 @benchmark
@@ -97,8 +97,7 @@ def steps(rig):
         rig.plan(steps=200)
         return [overhead(rig.headless(who)[1], 200)]
 
-    ((ours, pi),) = beside_pi(rig, measure, 3)
-    report("Step overhead at step 200", ours, "ms", pi)
+    side_by_side(rig, measure, [("A step at step 200", "ms")], runs=5)
     report("  of it, starting `bash -c true` from `sh`", timed(partial(subprocess.run, BARE_COMMAND)), "ms")
     with closing(sqlite3.connect(rig.folder / "floor.db", isolation_level=None)) as store:
         store.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (body)")
@@ -121,14 +120,11 @@ def sandboxed(rig):
     for name in (".cache", ".npm", ".ssh"):
         (rig.folder / name).mkdir(exist_ok=True)
 
-    def measure(program):
+    def measure(who):
         rig.plan(steps=200, mode="edit")
-        return overhead(rig.headless(program)[1], 200)
+        return [overhead(rig.headless(who)[1], 200)]
 
-    programs = ["codewhale", *filter(None, [rig.other_release])]
-    samples = [[measure(program) for program in programs] for _ in range(5)]
-    for program, times in zip(programs, zip(*samples, strict=True), strict=True):
-        report(f"A sandboxed step at step 200: {str(program)[-27:]}", median(times), "ms")
+    side_by_side(rig, measure, [("A sandboxed step at step 200", "ms")], runs=3, without=["pi"])
     shutil.rmtree(rig.repo / ".git")
 
 
@@ -308,13 +304,18 @@ def files(rig):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
-    parser.add_argument("--pi", default=shutil.which("pi"), help="pi's executable, to measure beside it")
-    parser.add_argument(
-        "--release", help="another release's executable, to measure a sandboxed step beside it"
-    )
+    for who in PEERS:
+        parser.add_argument(
+            f"--{who.lower()}",
+            dest=who,
+            type=os.path.abspath,
+            metavar="PATH",
+            help="its executable, to measure beside it",
+        )
     arguments = parser.parse_args()
+    peers = {who: getattr(arguments, who) for who in PEERS if getattr(arguments, who)}
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        rig = Rig(Path(folder).resolve(), arguments.pi and os.path.abspath(arguments.pi), arguments.release)
+        rig = Rig(Path(folder).resolve(), peers)
         try:
             for name in arguments.names or BENCHMARKS:
                 BENCHMARKS[name](rig)

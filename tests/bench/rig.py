@@ -16,11 +16,47 @@ from pathlib import Path
 
 import psutil
 
+# All that would reach beyond the loopback model is switched off.
+CODEX_SETTINGS = """\
+model = "m"
+model_provider = "bench"
+approval_policy = "never"
+sandbox_mode = "{sandbox}"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+[features]
+{features}
+[model_providers.bench]
+name = "bench"
+base_url = "{address}"
+wire_api = "responses"
+[projects."{repo}"]
+trust_level = "trusted"
+"""
+CODEX_FEATURES = (
+    "apps",
+    "plugins",
+    "remote_plugin",
+    "daemon_updates",
+    "in_app_updates",
+    "api_key_model_discovery",
+)
+# What a program may ask of its terminal as it starts, with the answers. Some wait long for one that never comes.
+TERMINAL_ANSWERS = {
+    b"\x1b[6n": b"\x1b[1;1R",
+    b"\x1b[c": b"\x1b[?62;22c",
+    b"\x1b]10;?": b"\x1b]10;rgb:ffff/ffff/ffff\x1b\\",
+    b"\x1b]11;?": b"\x1b]11;rgb:0000/0000/0000\x1b\\",
+}
+
 
 class Rig:
-    def __init__(self, folder, pi, other_release=None):
-        self.other_release = other_release
-        self.folder, self.repo, self.pi = folder, folder / "repo", pi
+    def __init__(self, folder, peers):
+        """`peers` has the executables of the programs to measure beside ours: pi, Codex and another release."""
+        self.folder, self.repo, self.peers = folder, folder / "repo", peers
         self.repo.mkdir()
         (self.repo / "a.txt").write_text("a line of text\n" * 20)
         self.environment = {
@@ -33,7 +69,7 @@ class Rig:
         self.url = f"http://127.0.0.1:{int(self.server.stdout.readline())}"
 
     def plan(self, mode="full", **plan):
-        """Point both programs at this plan, with no sessions saved."""
+        """Point all programs at this plan, with no sessions saved."""
         os.environ.clear()
         os.environ.update(self.environment)
         from codewhale.config.paths import config_file, data_folder
@@ -56,6 +92,15 @@ class Rig:
         }
         (self.folder / ".pi/agent").mkdir(parents=True, exist_ok=True)
         (self.folder / ".pi/agent/models.json").write_text(json.dumps({"providers": {"bench": provider}}))
+        (self.folder / ".codex").mkdir(exist_ok=True)
+        (self.folder / ".codex/config.toml").write_text(
+            CODEX_SETTINGS.format(
+                sandbox="workspace-write" if mode == "edit" else "danger-full-access",
+                features="\n".join(f"{name} = false" for name in CODEX_FEATURES),
+                address=address("exec_command"),
+                repo=self.repo,
+            )
+        )
         self.requests()
 
     def requests(self):
@@ -64,9 +109,21 @@ class Rig:
 
     def command(self, who, headless):
         if who == "pi":
-            return [self.pi, "--provider", "bench", "--model", "m", *["-p", "go"] * headless]
-        program = Path(sys.executable).with_name("codewhale") if who == "codewhale" else who
-        return [program, *["exec", "go"] * headless]
+            return [
+                self.peers[who],
+                "--provider",
+                "bench",
+                "--model",
+                "m",
+                *(["-p", "go"] if headless else []),
+            ]
+        if who == "Codex":
+            return [
+                self.peers[who],
+                *(["exec", "--skip-git-repo-check", "go"] if headless else ["--no-daemon"]),
+            ]
+        program = Path(sys.executable).with_name("codewhale") if who == "codewhale" else self.peers[who]
+        return [program, "exec", "go"] if headless else [program]
 
     def run(self, *arguments):
         command = [*self.command("codewhale", False), *arguments]
@@ -95,7 +152,7 @@ class Rig:
         try:
             yield Terminal(master, process, began)
         finally:
-            for member in (*process.children(), process):  # Ours has a waiting parent.
+            for member in (*process.children(recursive=True), process):
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
             process.wait()
@@ -111,7 +168,10 @@ class Terminal:
         seen, deadline = b"", time.time() + seconds
         while (left := deadline - time.time()) > 0:
             if select.select([self.master], [], [], left)[0]:
-                seen = seen[-100:] + os.read(self.master, 1 << 16)
+                printed = os.read(self.master, 1 << 16)
+                for question in sorted(filter(printed.__contains__, TERMINAL_ANSWERS), key=printed.index):
+                    os.write(self.master, TERMINAL_ANSWERS[question])
+                seen = seen[-100:] + printed
                 if text.encode() in seen:
                     return True
         return False

@@ -14,11 +14,49 @@ log, turns = [], Counter()
 PROSE = "A step of **ordinary** length, with `code` in it."
 
 
-def event(delta, finish=None):
+def chunk(text):
+    """An empty one ends the reply."""
+    return b"%x\r\n%s\r\n" % (len(text), text.encode())
+
+
+def chat_event(delta, finish=None):
     usage = {"usage": {"prompt_tokens": 1000, "completion_tokens": 10}} if finish else {}
-    data = f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}], **usage})}\n\n"
-    data += "data: [DONE]\n\n" * bool(finish)
-    return b"%x\r\n%s\r\n" % (len(data), data.encode()) + b"0\r\n\r\n" * bool(finish)
+    return f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}], **usage})}\n\n"
+
+
+def chat_reply(calls, turn):
+    tool_calls = [
+        {
+            "index": at,
+            "id": f"c{turn}_{at}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(given)},
+        }
+        for at, (name, given) in enumerate(calls)
+    ]
+    message = chat_event({"role": "assistant", "content": PROSE, "tool_calls": tool_calls})
+    return message + chat_event({}, "tool_calls" if calls else "stop") + "data: [DONE]\n\n"
+
+
+def responses_reply(calls, turn):
+    """The same on the Responses wire, which is the only one that Codex speaks."""
+    items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": PROSE}]}]
+    for at, (name, given) in enumerate(calls):
+        items.append(
+            {
+                "type": "function_call",
+                "call_id": f"c{turn}_{at}",
+                "name": name,
+                "arguments": json.dumps(given),
+            }
+        )
+    usage = {"input_tokens": 1000, "output_tokens": 10, "total_tokens": 1010}
+    events = [
+        {"type": "response.created", "response": {"id": f"r{turn}"}},
+        *({"type": "response.output_item.done", "item": item} for item in items),
+        {"type": "response.completed", "response": {"id": f"r{turn}", "usage": usage}},
+    ]
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
 def calls_for(plan, job, turn):
@@ -29,6 +67,7 @@ def calls_for(plan, job, turn):
         return [("agent", each) for each in starts] if turn == 0 else []
     arguments = {"read": {"path": "a.txt"}, "grep": {"pattern": "needle"}, "glob": {"pattern": "*77777*"}}
     arguments["change"] = {"command": f"echo {turn} >> tree/0/f0.py"}
+    arguments["exec_command"] = {"cmd": "true"}
     tool = "shell" if plan["tool"] == "change" else plan["tool"]
     return [(tool, arguments.get(plan["tool"], {"command": "true"}))] * (turn < int(plan["steps"]))
 
@@ -42,23 +81,13 @@ async def answer(writer, path, body, arrived):
     if job != "root" and "delay" in plan:
         await asyncio.sleep(float(plan["delay"]))
     for number in range(int(plan.get("stream", 0)) if job != "root" else 0):
-        writer.write(event({"content": "word " if number % 60 else "\n\n"}))
+        writer.write(chunk(chat_event({"content": "word " if number % 60 else "\n\n"})))
         await writer.drain()
         await asyncio.sleep(1 / 30)
-    calls = [
-        {
-            "index": at,
-            "id": f"c{turn}_{at}",
-            "type": "function",
-            "function": {"name": name, "arguments": json.dumps(given)},
-        }
-        for at, (name, given) in enumerate(calls_for(plan, job, turn))
-    ]
+    make_reply = responses_reply if path.endswith("/responses") else chat_reply
+    reply = make_reply(calls_for(plan, job, turn), turn)
     entry[2] = time.time()
-    writer.write(
-        event({"role": "assistant", "content": PROSE, "tool_calls": calls})
-        + event({}, "tool_calls" if calls else "stop")
-    )
+    writer.write(chunk(reply) + chunk(""))
 
 
 async def serve(reader, writer):
