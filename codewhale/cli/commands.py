@@ -113,10 +113,11 @@ def codewhale() -> None:
 @_opening
 def tui(prompt: str | None, **opening: Any) -> None:
     """Open the terminal UI (the default)."""
-    if opening["resume"] == _FROM_A_LIST and not opening["latest"]:
-        opening["resume"] = None
-        sys.exit(_launcher().choose_and_open(_session_options(interactive=True, **opening), prompt))
-    sys.exit(_launcher().open(_session_options(interactive=True, **opening), prompt))
+    with _launching() as launcher:
+        if opening["resume"] == _FROM_A_LIST and not opening["latest"]:
+            opening["resume"] = None
+            sys.exit(launcher.choose_and_open(_session_options(interactive=True, **opening), prompt))
+        sys.exit(launcher.open(_session_options(interactive=True, **opening), prompt))
 
 
 @codewhale.command()
@@ -126,8 +127,9 @@ def attach(session: str | None) -> None:
 
     With no SESSION, it is this folder's only running one, or else you choose from a list.
     """
-    launcher, options = _launcher(), _session_options(False, session, interactive=True)
-    sys.exit(launcher.choose_and_open(options, None, takes_only_running=True))
+    with _launching() as launcher:
+        options = _session_options(False, session, interactive=True)
+        sys.exit(launcher.choose_and_open(options, None, takes_only_running=True))
 
 
 @codewhale.command()
@@ -352,7 +354,8 @@ def worker() -> None:
 @codewhale.command()
 def tour() -> None:
     """A guided tour with a scripted model: no key, no network."""
-    sys.exit(_launcher().tour(_session_options(False, None, interactive=True)))
+    with _launching() as launcher:
+        sys.exit(launcher.tour(_session_options(False, None, interactive=True)))
 
 
 @codewhale.command()
@@ -383,16 +386,19 @@ def _loading() -> Iterator[None]:
     gc.enable()
 
 
-def _launcher() -> "Launcher":
+@contextmanager
+def _launching() -> Iterator["Launcher"]:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The UI needs a terminal. In a script or a pipe, use `codewhale exec`.")
     from codewhale.cli.detaching import fork_for_detaching
+    from codewhale.tui import early_keys
 
     leave_terminal = fork_for_detaching(has_screen=True)
-    with _loading():
-        from codewhale.tui.launch import Launcher
+    with early_keys.showing():
+        with _loading():
+            from codewhale.tui.launch import Launcher
 
-    return Launcher(leave_terminal)
+        yield Launcher(leave_terminal)
 
 
 def run() -> None:

@@ -1,23 +1,29 @@
 """Textual's driver, changed so that a terminal that has frozen or closed never holds up the agents.
 
-Its own writer blocks the event loop once 30 writes wait, and for ever if the terminal is gone.
+Its own writer blocks the event loop once 30 writes wait, and for ever if the terminal is gone. This one also
+begins with the keys that were typed while the screen loaded.
 """
 
 import os
 import select
 import signal
 import threading
+from codecs import getincrementaldecoder
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
+from textual._xterm_parser import XTermParser
 from textual.drivers.linux_driver import LinuxDriver
 from textual.keys import Keys
+
+from codewhale.tui import early_keys
 
 MAX_WAITING_BYTES = 500_000
 MAX_SWITCH_BYTES = 32  # A write that is no longer switches a mode, and is never dropped. A longer one paints.
 FLUSH_SECONDS = 2
+POLL_SECONDS = 0.1
 
 # Most terminals send Alt+Enter as Esc and Enter, which Textual would take for a plain Enter.
 ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
@@ -25,6 +31,7 @@ ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 
 class PatientDriver(LinuxDriver):
     _output: "_Output | None" = None
+    _early_keys = b""
 
     def write(self, data: str) -> None:
         self._output = self._output or _Output(self._repaint)
@@ -36,9 +43,33 @@ class PatientDriver(LinuxDriver):
             self._output = None
         super().close()
 
+    def start_application_mode(self) -> None:
+        # Textual drops a key that comes before its first screen is laid out and has the focus.
+        self._has_widgets = threading.Event()
+        self._app.call_later(self._app.call_after_refresh, self._has_widgets.set)
+        if typed := early_keys.take():
+            self._early_keys = typed.keys
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+        if typed:
+            self.attrs_before = typed.modes_before
+
     def run_input_thread(self) -> None:
+        """One parser reads the early keys and the later ones, since a paste may have begun before the screen."""
+        keys, self._early_keys = self._early_keys, b""
+        while not (self._has_widgets.wait(POLL_SECONDS) or self.exit_event.is_set()):
+            pass
+        parser, decoder = XTermParser(), getincrementaldecoder("utf-8")("replace")
         with suppress(OSError):  # The terminal is gone, and the hangup that follows closes the screen.
-            super().run_input_thread()
+            while not self.exit_event.is_set():
+                if text := decoder.decode(keys):
+                    for event in parser.feed(text):
+                        self.process_message(event)
+                for event in parser.tick():
+                    self.process_message(event)
+                keys = b""
+                is_ready = select.select([self.fileno], [], [], POLL_SECONDS)[0]
+                if is_ready and not (keys := os.read(self.fileno, 4096)):
+                    return
 
     def _sigcont_application(self, *arguments: object) -> None:
         """A hangup comes with SIGCONT too, on which Textual would start a second reader that never ends."""

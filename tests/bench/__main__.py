@@ -75,6 +75,15 @@ def start(rig):
     figures = [("Start to first request", "s"), ("Start until keys echo", "s"), ("First request", "KB")]
     side_by_side(rig, measure, figures, runs=9)
 
+    def whole_screen(who):
+        rig.plan()
+        with rig.terminal(who) as terminal:
+            return [terminal.screen_ready()]
+
+    side_by_side(
+        rig, whole_screen, [("Start until the whole screen takes keys", "s")], 9, without=["pi", "Codex"]
+    )
+
 
 @benchmark
 def idle(rig):
@@ -82,7 +91,7 @@ def idle(rig):
         rig.plan()
         with rig.terminal(who) as terminal:
             terminal.first_echo()
-            terminal.idle(2)
+            terminal.idle(3)
             before = sum(sum(each.cpu_times()[:2]) for each in terminal.family())
             terminal.idle(10)
             used = sum(sum(each.cpu_times()[:2]) for each in terminal.family()) - before
@@ -168,7 +177,7 @@ def reopen(rig):
         times = []
         for _ in range(5):
             with rig.terminal("codewhale", "--continue") as terminal:
-                times.append(terminal.first_echo())
+                times.append(terminal.screen_ready())
         return median(times)
 
     report("Opening 10,000 messages, more than one exchange", opening(5000) - opening(0), "s")
@@ -181,10 +190,10 @@ def attach(rig):
         rig.headless()
         times = []
         with rig.terminal("codewhale", "--continue") as owner:
-            owner.first_echo()
+            owner.screen_ready()
             for _ in range(5):
                 with rig.terminal("codewhale", "attach") as terminal:
-                    times.append(terminal.first_echo())
+                    times.append(terminal.screen_ready())
         return median(times)
 
     one = attaching(0)
@@ -234,7 +243,7 @@ def followup(rig):
     config.write_text(config.read_text().replace("steps=1000,children=1", "steps=0"))
     waits = []
     with rig.terminal("codewhale", "--continue") as terminal:
-        terminal.first_echo()
+        terminal.screen_ready()
         for _ in range(10):
             terminal.type("\x15/followup k0 once more")
             terminal.idle(0.5)

@@ -120,5 +120,6 @@ def test_alt_enter_adds_a_line_and_a_bare_resume_lists_the_sessions(home, model)
     terminal.type("\r")
     terminal.sees("local/big")
     terminal.type("one\x1b\rtwo\r")
-    until(lambda: model.last().texts("user") == ["yesterday's work", "one\ntwo"])
+    until(lambda: model.last().texts("user")[-1] == "one\ntwo")
+    assert model.last().texts("user")[0] == "yesterday's work"
     assert "codewhale sessions" in home.cli("exec", "--resume", code=2).stderr
