@@ -1,16 +1,17 @@
 """Asking the editor for a file's text as the user sees it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import acp
 import anyio
 
+from codewhale.core.data import mutable
+
 ANSWER_SECONDS = 5
 
 
-@dataclass
+@mutable
 class BufferReader:
     editor: acp.Client
     folder: Path  # as the editor spells it, which may be through a link

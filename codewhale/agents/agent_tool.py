@@ -1,10 +1,9 @@
 """The `agent` tool: the manager, as a model sees it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import anyio
 from pydantic import Field
-from pydantic.json_schema import SkipJsonSchema
 
 from codewhale.agents import messages
 from codewhale.agents.calls import Caller
@@ -16,7 +15,7 @@ from codewhale.core.errors import ToolError
 from codewhale.core.messages import ToolResult, ToolSpec
 from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
-from codewhale.runner.tool import Arguments, Call, Tool
+from codewhale.runner.tool import UNLISTED, Arguments, Call, Tool
 from codewhale.store.journal import Journal
 
 
@@ -38,7 +37,7 @@ class AgentArguments(Arguments):
     worktree: bool = False
     write_roots: list[str] = Field([], description="Paths from the repository's root that only it writes to")
     allowed_tools: list[str] = []
-    machine: SkipJsonSchema[str | None] = None  # It is offered only where there is one.
+    machine: Annotated[str | None, UNLISTED] = None  # It is offered only where there is one.
     agent_id: str = Field("", description="Or a name")
     message: str = ""
     markers: bool = Field(False, description="Merge despite conflicts, marking them")

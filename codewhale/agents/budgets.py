@@ -1,18 +1,17 @@
 """Budgets, checked before each request. Running out parks an agent; it does not fail."""
 
-from dataclasses import dataclass
-
 import anyio
 
 from codewhale.agents.announcer import Announcer
 from codewhale.config.settings import Settings
+from codewhale.core.data import mutable
 from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import Suspended
 from codewhale.runner.context import InnerHook, RunContext, TimeLimit
 
 
-@dataclass
+@mutable
 class Spending:
     usage: Usage  # of the whole session
 

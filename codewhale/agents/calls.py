@@ -1,21 +1,21 @@
 """Who asks the manager for something, and what they get back."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from codewhale.core.data import frozen
 from codewhale.core.records import AgentRecord
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     kind: Literal["started", "resumed", "delivered", "queued"]
     record: AgentRecord
     text: str  # for whoever asked
 
 
-@dataclass(frozen=True)
+@frozen
 class Caller:
     """An agent that acts through its `agent` tool. Without one, the user does."""
 

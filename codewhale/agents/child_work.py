@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 
 from codewhale.agents.claims import Claims
 from codewhale.config.loading import Config
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError, UsageError
 from codewhale.core.records import AgentRecord, Worktree
 from codewhale.core.text import clip, count, names_in_short
@@ -29,7 +29,7 @@ MAX_CONFLICT_BYTES = 8000
 Hidden = Callable[[Path], object]  # whether whoever asks may not read a file
 
 
-@dataclass
+@mutable
 class ChildWork:
     tree: Tree
     claims: Claims

@@ -2,10 +2,10 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.config.hooks import UserHook
+from codewhale.core.data import frozen
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Json, ToolCall, read_json_text
 from codewhale.core.patches import FilePatch, read_patch
@@ -33,7 +33,7 @@ _OTHER_NAMES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class CallView:
     tool: str  # ours
     arguments: Json

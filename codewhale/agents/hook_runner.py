@@ -5,12 +5,13 @@ import re
 import shlex
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from codewhale.agents.announcer import Announcer
 from codewhale.config.hooks import Event, UserHook
 from codewhale.config.loading import Config
+from codewhale.core.data import mutable
 from codewhale.core.messages import Json, read_json_text
 from codewhale.core.records import AgentRecord
 from codewhale.core.text import clip, one_line, to_json
@@ -28,7 +29,7 @@ _THEIR_EVENTS = {
 }  # fmt: skip
 
 
-@dataclass
+@mutable
 class Answer:
     """What one hook has said. Each text is a reason."""
 
@@ -38,7 +39,7 @@ class Answer:
     new_output: str | None = None
 
 
-@dataclass
+@mutable
 class HookRunner:
     config: Config
     session_id: str

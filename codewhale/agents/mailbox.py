@@ -1,13 +1,14 @@
 """An agent's inbox, as a hook on its run. Taking a mail out and recording it in the run are one transaction."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import anyio
 
 from codewhale.agents import messages
 from codewhale.agents.inline_commands import InlineCommands
 from codewhale.agents.journal_hook import JournalHook
+from codewhale.core.data import mutable
 from codewhale.core.events import InboxChanged
 from codewhale.core.history import Row
 from codewhale.core.messages import UserMessage
@@ -24,7 +25,7 @@ MIN_NOTICE_BYTES = 600
 MAX_TAIL_BYTES = 100_000
 
 
-@dataclass
+@mutable
 class InboxAccess:
     """What keeps a mail from being both read by its agent and taken back by the user."""
 

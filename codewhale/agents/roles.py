@@ -1,9 +1,10 @@
 """Roles: what a child is told, and the most that it may do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from codewhale.config.roles import RoleFile
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Posture
 from codewhale.core.text import nearest
@@ -11,7 +12,7 @@ from codewhale.core.text import nearest
 _READER = Posture(read_only=True, shell="read_only")
 
 
-@dataclass(frozen=True)
+@frozen
 class Role:
     prompt: str = ""
     posture: Posture = field(default_factory=Posture)

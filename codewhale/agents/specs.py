@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -13,6 +12,7 @@ from codewhale.agents.roles import Role, find_role
 from codewhale.agents.worktree_commands import setup_key
 from codewhale.config.loading import Config
 from codewhale.config.roles import RoleFile
+from codewhale.core.data import frozen, mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord, AgentSpec, Worktree
 from codewhale.core.spellings import ROLE_NAMES, TOOLS, tool_name
@@ -25,7 +25,7 @@ from codewhale.workspace.worktree_work import WorktreeWork
 from codewhale.workspace.worktrees import is_whole
 
 
-@dataclass(frozen=True)
+@frozen
 class SpawnRequest:
     prompt: str
     name: str = ""
@@ -43,7 +43,7 @@ def tidy_name(name: str) -> str:
     return re.sub(r"\s+", "-", printable(name.strip()))[:40].lstrip("-")
 
 
-@dataclass
+@mutable
 class SpecMaker:
     config: Config
     providers: Providers

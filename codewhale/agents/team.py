@@ -4,7 +4,7 @@ Only the classes that put an agent together hold the whole `Team`. They hand eac
 """
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from codewhale.agents.hook_runner import HookRunner
 from codewhale.config.extensions import Extensions
 from codewhale.config.keys import Keys
 from codewhale.config.loading import Config
+from codewhale.core.data import mutable
 from codewhale.core.events import AgentChanged
 from codewhale.core.records import AgentRecord
 from codewhale.core.tree import Tree
@@ -29,7 +30,7 @@ from codewhale.tools.mcp.servers import McpServers
 from codewhale.workspace.worktree_work import WorktreeWork
 
 
-@dataclass
+@mutable
 class Team:
     config: Config
     providers: Providers

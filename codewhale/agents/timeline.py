@@ -1,7 +1,6 @@
 """An agent's checkpoints: one after its prompt, and one after each step."""
 
-from dataclasses import dataclass
-
+from codewhale.core.data import mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.history import Row
 from codewhale.core.messages import AssistantMessage, ToolResult
@@ -9,7 +8,7 @@ from codewhale.core.records import AgentRecord
 from codewhale.core.run import ToolStarted
 
 
-@dataclass
+@mutable
 class Step:
     number: int
     seq: int  # of its last row

@@ -1,13 +1,13 @@
 """The commands that we run in a worktree on the user's behalf: its setup, and a race's check."""
 
 import os
-from dataclasses import dataclass
 
 import anyio
 
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.journal_hook import JournalHook
 from codewhale.agents.workplace import Workplace
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Json, ToolResult
 from codewhale.core.records import AgentRecord, Mail
@@ -34,7 +34,7 @@ def race_result_key(record: AgentRecord) -> str:
     return f"race result of {record.id}"
 
 
-@dataclass
+@mutable
 class WorktreeCommands:
     record: AgentRecord
     store: Journal

@@ -1,15 +1,15 @@
 """A request for the user's approval or answer, as every front end shows it."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 
 GrantKind = Literal["allow", "allow_hosts"]  # the setting that a grant adds to
 OfferName = Literal["always", "prefix", "session"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     """A way to allow a request so that its like does not ask again. All but `session` last for good."""
 
@@ -26,7 +26,7 @@ def describe_grants(texts: tuple[str, ...]) -> str:
     return ", ".join("edit (any file in the checkout)" if text == "edit" else text for text in texts)
 
 
-@dataclass(frozen=True)
+@frozen
 class FileTexts:
     """A file's whole text before and after a change, for a front end that draws its own diff. None is no file."""
 
@@ -35,7 +35,7 @@ class FileTexts:
     after: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Approval:
     id: str
     agent_id: str

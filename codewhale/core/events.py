@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from codewhale.core.data import frozen
 from codewhale.core.records import AgentRecord
 from codewhale.core.run import Entry
 
@@ -21,7 +22,7 @@ class Retrying:
     delay: float
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolOutput:
     """The newest output of a call that is still running. It replaces the one before."""
 
@@ -29,22 +30,22 @@ class ToolOutput:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentChanged:
     record: AgentRecord
 
 
-@dataclass(frozen=True)
+@frozen
 class InboxChanged:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class ApprovalsChanged:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Announcement:
     """Something that the user should know."""
 

@@ -3,8 +3,9 @@
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.core.text import clip, one_line
 
@@ -27,7 +28,7 @@ _LIKENESSES: tuple[Callable[[str], str], ...] = (  # the strictest first
 )
 
 
-@dataclass
+@mutable
 class Hunk:
     anchors: list[str] = field(default_factory=list)  # lines that come before it in the file
     lines: list[str] = field(default_factory=list)  # each begins with a space, a minus or a plus
@@ -35,7 +36,7 @@ class Hunk:
     line_number: int | None = None
 
 
-@dataclass
+@mutable
 class FilePatch:
     action: str  # Add, Update or Delete
     path: str

@@ -1,11 +1,11 @@
 """What is known about an agent apart from its conversation."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from codewhale.core.data import frozen
 from codewhale.core.messages import Attachment, Frozen, Source, Str, ToolSpec, Usage
 from codewhale.core.rules import Rule
 
@@ -177,7 +177,7 @@ class AgentRecord(BaseModel):
         return Ending(self.status, self.cause, self.reason, self.result, self.by_fault, self.failure)
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     status: Status
     cause: Cause | None = None

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import CodewhaleError, ProtocolError
 from codewhale.core.messages import (
     AssistantMessage,
@@ -82,7 +83,7 @@ class Stopped(RunError):
     """A hook ended the run. Calls that had not started are answered as not run."""
 
 
-@dataclass
+@mutable
 class _PendingIds:
     """The ids of the pending calls, so that taking a result does not read its whole batch again.
 

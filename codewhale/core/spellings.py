@@ -8,9 +8,10 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from codewhale.core.data import frozen
 from codewhale.core.messages import Json, ToolCall, read_json_text
 from codewhale.core.patches import in_folder
 from codewhale.core.text import to_json
@@ -29,7 +30,7 @@ ROLE_NAMES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Tool:
     ours: str
     implied: Json = field(default_factory=dict)  # the arguments that the name itself stands for

@@ -2,8 +2,9 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from codewhale.core.data import mutable
 from codewhale.core.events import Event, Retrying, TextDelta, ToolOutput
 from codewhale.core.messages import AssistantMessage, ToolCall, ToolResult
 from codewhale.core.run import ToolStarted
@@ -11,7 +12,7 @@ from codewhale.core.text import one_line
 from codewhale.protocol.describe import describe_call
 
 
-@dataclass
+@mutable
 class Activity:
     text: list[str] = field(default_factory=list)  # of the reply that is streaming
     reasoning: list[str] = field(default_factory=list)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.core.approvals import Approval
+from codewhale.core.data import frozen
 from codewhale.core.events import Announcement, InboxChanged, Retrying, TextDelta, ToolOutput
 from codewhale.core.messages import Usage
 from codewhale.core.records import AgentRecord, Mode
@@ -12,7 +13,7 @@ from codewhale.protocol.activity import Activity
 from codewhale.protocol.slash_commands import SlashCommand
 
 
-@dataclass(frozen=True)
+@frozen
 class SessionFacts:
     id: str
     title: str
@@ -28,7 +29,7 @@ class SessionFacts:
     screens: int  # the clients that follow it live, this one included
 
 
-@dataclass(frozen=True)
+@frozen
 class WholeView:
     facts: SessionFacts
     records: list[AgentRecord]  # in order of creation, so the root is the first
@@ -38,19 +39,19 @@ class WholeView:
     windows: dict[str, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class FactsUpdated:
     facts: SessionFacts
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentUpdated:
     record: AgentRecord
     session_usage: Usage
     window: int | None  # of its model, once that is known
 
 
-@dataclass(frozen=True)
+@frozen
 class ApprovalsUpdated:
     approvals: list[Approval]  # all that wait, the oldest first
 

@@ -1,18 +1,19 @@
 """What a line can be answered with. Each front end shows these in its own way."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from codewhale.core.data import frozen
 
 Syntax = Literal["plain", "diff", "table"]  # A table has two columns, with a tab between them.
 
 
-@dataclass(frozen=True)
+@frozen
 class Said:
     text: str = ""  # It is empty when the effect speaks for itself.
     is_table: bool = False  # Its lines and spaces have to be kept.
 
 
-@dataclass(frozen=True)
+@frozen
 class Accepted:
     """A text has been saved for this agent."""
 
@@ -22,14 +23,14 @@ class Accepted:
     answered_by: str | None = None  # When all has ended, this line gives the answer, and not the agent.
 
 
-@dataclass(frozen=True)
+@frozen
 class Document:
     title: str
     text: str
     syntax: Syntax
 
 
-@dataclass(frozen=True)
+@frozen
 class Preview:
     """Nothing has been done yet. `Confirm` with this id does it."""
 
@@ -38,7 +39,7 @@ class Preview:
     verb: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Choices:
     """The command needs one of these values. `line_for` gives the line to send next."""
 
@@ -56,26 +57,26 @@ class Choices:
         return f"{self.command} {value}"
 
 
-@dataclass(frozen=True)
+@frozen
 class ShowAgent:
     lineage: str
     text: str  # for a front end that has no view of one agent
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandRan:
     text: str
     failed: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Reopen:
     """The settings have changed in a way that holds only once the session has been opened again."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Redraft:
     """`draft` goes back into the composer."""
 

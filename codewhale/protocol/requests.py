@@ -1,8 +1,8 @@
 """What a front end can ask of a session. Each request names the type of its reply."""
 
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from codewhale.core.data import frozen
 from codewhale.core.messages import Image
 from codewhale.protocol.replies import Accepted, CommandRan, Reply, Said
 
@@ -13,7 +13,7 @@ class Request(Generic[R]):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class RunLine(Request[Reply]):
     """Do what typing this line does: it is a prompt, a slash command, or a `!` command."""
 
@@ -22,7 +22,7 @@ class RunLine(Request[Reply]):
     approval_id: str | None = None  # the request on the screen, which /allow and /deny then answer
 
 
-@dataclass(frozen=True)
+@frozen
 class Followup(Request[Accepted]):
     """Give an agent a text, whatever that begins with, and resume the agent if it has ended."""
 
@@ -34,36 +34,36 @@ class Followup(Request[Accepted]):
     machine: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class CarryOn(Request[Said]):
     """Resume all that a crash or a signal cut off."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Confirm(Request[Reply]):
     """Do what a `Preview` showed. It is refused if the preview would no longer read the same."""
 
     preview_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Allow(Request[Said]):
     approval_id: str
     how: str = "once"  # or the name of one of its offers
 
 
-@dataclass(frozen=True)
+@frozen
 class Deny(Request[None]):
     approval_id: str
     reason: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class InterruptAll(Request[None]):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class RunCommand(Request[CommandRan]):
     """The user's own command. Its output comes as `ToolOutput` events, and `StopCommand` ends it."""
 
@@ -72,69 +72,69 @@ class RunCommand(Request[CommandRan]):
     call_id: str = "user"
 
 
-@dataclass(frozen=True)
+@frozen
 class StopCommand(Request[None]):
     call_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ListQueued(Request[list[str]]):
     """The texts that wait in an agent's inbox."""
 
     agent_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class TakeBack(Request[str]):
     """Take the user's newest text out of an agent's inbox. The reply is empty if the agent has read it by now."""
 
     agent_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ListFiles(Request[list[str]]):
     """The files of an agent's workspace, as it would name them."""
 
     agent_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ListResources(Request[list[str]]):
     """The resources of the MCP servers, as SERVER:URI."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadVersions(Request[list[str]]):
     """The texts of files, by the hashes in an edit's result. The list is empty if one is binary or they are large."""
 
     hashes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class CatchUp(Request[None]):
     """It does nothing. The reply comes after all the events up to now, so the client's view is then current."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WaitUntilIdle(Request[None]):
     """The reply comes when no agent is live, and after all the events up to then."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LetGo(Request[None]):
     """Like `WaitUntilIdle`, but another process can then own the session. Only the owner itself can ask this."""
 
     waits_for_clients: bool = False  # It stays open until no other client is attached, either.
 
 
-@dataclass(frozen=True)
+@frozen
 class Leave(Request[None]):
     """A screen is about to close, and leaves the session running."""
 
     detaches: bool  # Then the session outlives its terminal, and the root's background jobs keep it open.
 
 
-@dataclass(frozen=True)
+@frozen
 class Stop(Request[None]):
     """Interrupt and save everything, and end every client's events. The owner then closes the session."""
 

@@ -1,15 +1,15 @@
 """The one table of slash commands, and how a typed line is read. Their handlers are in `session/slash_handlers`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, get_args
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.records import MODES, Effort
 from codewhale.core.text import first_word, nearest
 
 
-@dataclass(frozen=True)
+@frozen
 class SlashCommand:
     name: str
     usage: str
@@ -129,7 +129,7 @@ _TABLE = (
 BUILT_IN = {command.name: command for command in _TABLE}
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     kind: Literal["prompt", "shell", "slash"]
     text: str  # the prompt, the shell command, or what follows the slash command's name

@@ -2,9 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from codewhale.core.data import mutable
 from codewhale.core.events import TextDelta
 from codewhale.core.messages import AssistantMessage, Image, Json, Part, Reasoning, Text, ToolCall, Usage
 from codewhale.providers.families import is_claude
@@ -29,7 +30,7 @@ _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_va
 _DETAIL_TEXTS = ("text", "summary")
 
 
-@dataclass
+@mutable
 class _Call:
     id: str = ""
     name: str = ""

@@ -1,12 +1,13 @@
 """What the transport needs to know about a provider. It imports no HTTP library, so it is cheap to load."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from codewhale.config.keys import Keys
+from codewhale.core.data import frozen
 from codewhale.providers.presets import Preset
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     name: str  # the provider's, for messages
     preset: Preset

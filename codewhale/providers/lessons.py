@@ -1,11 +1,12 @@
 """What a request can do without, and what one model has been found not to take."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from codewhale.core.data import frozen, mutable
 from codewhale.core.messages import ToolSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class OptionalPart:
     told: str  # It ends the sentence "The model took the request…".
     words: str  # A refusal that matches this pattern has the part tried first.
@@ -29,7 +30,7 @@ OPTIONAL_PARTS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Omissions:
     """What is left out of a request as it is sent. The saved history keeps all of it."""
 
@@ -47,7 +48,7 @@ class Omissions:
         )
 
 
-@dataclass
+@mutable
 class Lessons:
     """All agents on a model share them. They end with the process, since a server may be mended."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 
+from codewhale.core.data import mutable
 from codewhale.core.events import TextDelta
 from codewhale.core.messages import AssistantMessage, Json, Message, ToolSpec
 from codewhale.providers.lessons import Lessons
@@ -36,7 +37,7 @@ class Limits:
     lessons: Lessons = field(default_factory=Lessons)
 
 
-@dataclass
+@mutable
 class Backoff:
     """How to retry. All of a provider's agents share one, so that they hold back together."""
 

@@ -1,11 +1,10 @@
 """The providers that work with no settings, and how each departs from its wire."""
 
-from dataclasses import dataclass
-
 from codewhale.config.settings import Wire
+from codewhale.core.data import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Preset:
     base_url: str = ""
     key_envs: tuple[str, ...] = ()

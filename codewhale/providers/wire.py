@@ -6,8 +6,9 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from codewhale.core.data import mutable
 from codewhale.core.messages import (
     AssistantMessage,
     Image,
@@ -29,7 +30,7 @@ NOTED = "Noted."  # the assistant's turn, where a server wants one that the mode
 _PORTABLE_ID = r"[\w-]{1,40}"
 
 
-@dataclass
+@mutable
 class Exchange:
     """A reply and all that followed it. The first exchange of a history has no reply."""
 

@@ -2,11 +2,11 @@
 
 import itertools
 import os
-from dataclasses import dataclass
 from typing import Any
 
 import anyio
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import MachineError, StoreError, ToolError, UsageError
 from codewhale.core.log import log
 from codewhale.core.messages import ToolCall, ToolResult
@@ -21,7 +21,7 @@ SIDE_BY_SIDE = 8
 NOT_RUN = "not run: a new message came first. Read it, then call again if this is still wanted."
 
 
-@dataclass
+@mutable
 class Batch:
     context: RunContext
     find_tool: FindTool

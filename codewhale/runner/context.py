@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anyio
 
+from codewhale.core.data import frozen, mutable
 from codewhale.core.events import Event
 from codewhale.core.messages import BYTES_PER_TOKEN, AssistantMessage, Message, ToolResult
 from codewhale.core.run import AgentRun, Entry, Rewritten, Stopped, Suspended
@@ -17,13 +18,13 @@ MAX_RESULT_BYTES = 48_000
 GRACE_SECONDS = 5  # Past a time limit, a reply is cut only once it has made no progress for so long.
 
 
-@dataclass(frozen=True)
+@frozen
 class TimeLimit:
     deadline: float  # by the event loop's clock
     reason: str
 
 
-@dataclass
+@mutable
 class RunContext:
     run: AgentRun
     model: Model

@@ -7,8 +7,9 @@ is remembered: if another was needed too, the next request finds that out.
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import ProviderError
 from codewhale.core.events import Announcement, Emit, Retrying, TextDelta
 from codewhale.core.messages import AssistantMessage, Message, Usage
@@ -40,7 +41,7 @@ Shorten = Callable[
 ]  # It takes how hard to squeeze, and saves nothing.
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     reply: AssistantMessage
     rewritten: Rewritten | None = None  # what the history had to become

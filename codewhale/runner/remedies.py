@@ -1,10 +1,11 @@
 """The rungs of the ladder: for each thing that a provider may have refused, what to send instead."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Literal
 
+from codewhale.core.data import frozen
 from codewhale.core.messages import Message, ToolSpec, Usage
 from codewhale.core.text import count, names_in_short
 from codewhale.providers.lessons import OPTIONAL_PARTS, Omissions
@@ -18,7 +19,7 @@ MAX_FAULTY_TOOLS = 8  # Each takes a few requests to find. Past that, all that a
 IsTaken = Callable[[Request], Awaitable[bool]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Remedy:
     told: str  # It ends the sentence "The model took the request…".
     omissions: Omissions = field(default_factory=Omissions)  # They hold for the model once this has worked.

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import AssistantMessage, Json, Message, ToolCall, ToolResult, UserMessage
 from codewhale.core.run import AgentRun, Suspended
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from codewhale.runner.context import RunContext
 
 
-@dataclass
+@mutable
 class _Spans:
     provider: str
     model: str

@@ -3,14 +3,15 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any, Generic, TypeVar, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import anyio
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from codewhale.core.data import mutable
 from codewhale.core.events import Emit
 from codewhale.core.messages import Image, Json, ToolResult, ToolSpec
 from codewhale.core.run import Entry, ToolStarted
@@ -18,11 +19,13 @@ from codewhale.core.run import Entry, ToolStarted
 INTERRUPTED = (
     "interrupted: this call was cut off and was not repeated. It may have taken effect; check first."
 )
+UNLISTED = "unlisted"  # An argument that is `Annotated` with this is accepted, but not offered to the model.
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 A = TypeVar("A")
 
 
-@dataclass
+@mutable
 class Call:
     """One call, as its tool sees it."""
 
@@ -122,19 +125,32 @@ class FunctionTool(Tool[BaseModel]):
 
 @cache
 def _spec(name: str, arguments: type[BaseModel]) -> ToolSpec:
-    schema = arguments.model_json_schema()
-    description = " ".join(schema.pop("description").split())
-    return ToolSpec(name=name, description=description, parameters=_lean(schema, schema.get("$defs", {})))
+    description = " ".join((arguments.__doc__ or "").split())
+    return ToolSpec(name=name, description=description, parameters=_schema_of(arguments))
 
 
-def _lean(schema: Json, definitions: Json) -> Json:
-    """Titles, defaults, nulls and references go: they cost tokens on every request, and some providers refuse them."""
-    schema = {**schema, **schema.get("anyOf", [{}])[0]}
-    schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
-    lean = {keyword: schema[keyword] for keyword in ("type", "enum", "description") if keyword in schema}
-    if "items" in schema:
-        lean["items"] = _lean(schema["items"], definitions)
-    if "properties" in schema:
-        lean["properties"] = {key: _lean(field, definitions) for key, field in schema["properties"].items()}
-        lean["required"] = schema.get("required", [])
-    return lean
+def _schema_of(kind: Any) -> Json:
+    """Unlike pydantic's, it has no titles, defaults, nulls or references.
+
+    Those cost tokens on every request, and some providers refuse them. Nor does it build the validators,
+    which the first request does not need.
+    """
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Annotated, Union, UnionType):
+        return _schema_of(parts[0])
+    if origin is Literal:
+        return {"type": "string", "enum": list(parts)}
+    if origin is list:
+        return {"type": "array", "items": _schema_of(parts[0])}
+    if kind in _JSON_TYPES:
+        return {"type": _JSON_TYPES[kind]}
+    properties, required = {}, []
+    for name, field in kind.model_fields.items():
+        if UNLISTED in field.metadata:
+            continue
+        properties[name] = _schema_of(field.annotation)
+        if field.description:
+            properties[name]["description"] = field.description
+        if field.is_required():
+            required.append(name)
+    return {"type": "object", "properties": properties, "required": required}

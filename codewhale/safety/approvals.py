@@ -1,15 +1,16 @@
 """One queue of requests for the user, from every agent in the tree."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import anyio
 
 from codewhale.core.approvals import Approval, Offer
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError, UsageError
 
 
-@dataclass
+@mutable
 class _Waiting:
     approval: Approval
     is_covered: Callable[[], bool]

@@ -1,11 +1,12 @@
 """Checking a command: gather the facts, let `decide` choose, ask if it says so, and build the confinement."""
 
 import glob
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import anyio
 
 from codewhale.core.approvals import Offer
+from codewhale.core.data import frozen
 from codewhale.core.errors import ToolError
 from codewhale.runner.tool import Call
 from codewhale.safety import confining
@@ -27,7 +28,7 @@ from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED, vanished_path
 from codewhale.safety.sandbox.confinement import Confinement
 
 
-@dataclass(frozen=True)
+@frozen
 class Cleared:
     line: str  # what is to run
     confinement: Confinement | None

@@ -1,8 +1,8 @@
 """What a command's text and the files that it names say about it, gathered for `decide`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from codewhale.core.data import frozen
 from codewhale.safety import confining
 from codewhale.safety.commands import Parsed
 from codewhale.safety.confining import RuledPaths
@@ -18,7 +18,7 @@ from codewhale.safety.sandbox import places
 OWN_IN_A_SANDBOX = (Path("/dev"), Path("/proc"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Review:
     """What was found at one moment. To learn what holds later, review the command again."""
 

@@ -8,9 +8,11 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import TYPE_CHECKING
+
+from codewhale.core.data import mutable
 
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
@@ -54,7 +56,7 @@ class _Computed(str):
     """The text of a word whose value is known only once it runs."""
 
 
-@dataclass
+@mutable
 class Parsed:
     parts: list[list[str]] = field(default_factory=list)  # the words of each simple command, nested ones too
     plain: bool = True  # it is all literal words: no substitution, variable or redirection into a file

@@ -3,10 +3,10 @@
 import itertools
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.config import paths
+from codewhale.core.data import frozen
 from codewhale.safety import git_folders
 from codewhale.safety.denied_paths import covered_paths
 from codewhale.safety.git_stand_ins import mount_stand_ins
@@ -19,7 +19,7 @@ from codewhale.safety.sandbox.bubblewrap import MAX_CLOSED
 from codewhale.safety.sandbox.confinement import Access, Confinement, Layout
 
 
-@dataclass(frozen=True)
+@frozen
 class RuledPaths:
     """The paths that deny and ask rules cover just now."""
 

@@ -1,8 +1,9 @@
 """Where a command runs, and whether it asks first. The kernel does the enforcing, so this only has to choose."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
+from codewhale.core.data import frozen
 from codewhale.core.records import Mode
 from codewhale.safety.git_commands import GitUse
 
@@ -15,7 +16,7 @@ class Place(Enum):
     OUTSIDE = "no sandbox"
 
 
-@dataclass(frozen=True)
+@frozen
 class Facts:
     mode: Mode
     read_only_agent: bool = False  # by its role, or by plan mode
@@ -33,7 +34,7 @@ class Facts:
     allowed_inside: bool = False  # every part has an allow rule, or needs none in the sandbox
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     place: Place
     asks: bool = False

@@ -6,12 +6,12 @@ Each check returns if the action may go ahead, and raises `ToolError` if not. Co
 import glob
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from codewhale.core.approvals import Approval, FileTexts, Offer
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.runner.tool import Call
 from codewhale.safety.approvals import Approvals
@@ -19,7 +19,7 @@ from codewhale.safety.rights import Rights
 from codewhale.safety.rules import READERS, WRITERS, rule_for_path
 
 
-@dataclass
+@mutable
 class Gate:
     rights: Rights
     approvals: Approvals

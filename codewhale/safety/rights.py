@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
 from codewhale.config import paths
 from codewhale.config.others import places as others
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.core.records import Mode, Posture
 from codewhale.safety.guarded import guarded_paths, has_guarded_name
@@ -19,7 +20,7 @@ from codewhale.safety.sandbox import places
 from codewhale.safety.sandbox.sandbox import Sandbox
 
 
-@dataclass
+@mutable
 class Policy:
     """What holds for every agent of a session."""
 
@@ -29,7 +30,7 @@ class Policy:
     readable: list[Path] = field(default_factory=list)  # outside the repository, yet free to read
 
 
-@dataclass
+@mutable
 class Rights:
     policy: Policy
     workspace: Path

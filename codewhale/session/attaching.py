@@ -3,10 +3,11 @@
 import base64
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from codewhale.config.keys import Keys
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError, UsageError
 from codewhale.core.mentions import mentioned
 from codewhale.core.messages import Attachment, Image
@@ -21,7 +22,7 @@ MAX_ATTACHMENTS = 20
 MAX_MENTIONS = 1000  # that are looked up, since a pasted text may be full of decorators
 
 
-@dataclass
+@mutable
 class Attached:
     mails: list[Mail] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +13,7 @@ from codewhale.config.overview import MEANINGS, Overview
 from codewhale.config.paths import config_file, data_folder, project_data, repository_root
 from codewhale.config.report import Note
 from codewhale.config.settings import Machine, SandboxSettings
+from codewhale.core.data import frozen
 from codewhale.core.errors import CodewhaleError, MachineError, StoreError
 from codewhale.core.text import count, one_line, short_number
 from codewhale.machines.checking import describe_machine
@@ -31,7 +31,7 @@ _WEAKER = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     topic: str
     text: str

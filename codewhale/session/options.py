@@ -1,12 +1,13 @@
 """Which session to open, and how."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from codewhale.config.loading import Config
 from codewhale.config.paths import config_file
 from codewhale.config.settings import McpServer
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Effort, Mode
 from codewhale.providers.model import Model
@@ -15,7 +16,7 @@ from codewhale.workspace.buffers import ReadBuffer
 LATEST = ""  # As a session's id, it means the folder's latest.
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     workspace: Path
     resume: str | None = None  # a session's id, a prefix of one, or LATEST; with None a new one is started

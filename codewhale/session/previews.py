@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.protocol.replies import Document, Preview, Reply
 
 MAX_WAITING = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Proposal:
     document: Document
     verb: str

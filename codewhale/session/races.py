@@ -3,11 +3,11 @@
 import io
 import os
 import shlex
-from dataclasses import dataclass
 from itertools import cycle, islice
 
 from codewhale.agents.manager import SubAgentManager
 from codewhale.agents.worktree_commands import race_result_key
+from codewhale.core.data import mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord, Race
 from codewhale.core.text import count, first_word, short_number
@@ -18,7 +18,7 @@ MAX_ENTRANTS = 20
 _USAGE = "Write it as /race N [--check COMMAND] [--model M]… TEXT."
 
 
-@dataclass
+@mutable
 class RaceRequest:
     entrants: int
     text: str

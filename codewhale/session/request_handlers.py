@@ -9,14 +9,11 @@ from codewhale.agents.queued_mail import take_back
 from codewhale.core.errors import UsageError
 from codewhale.protocol import requests
 from codewhale.protocol.replies import CommandRan, Reply, Said
-from codewhale.protocol.slash_commands import find_command, read_line
+from codewhale.protocol.slash_commands import Line, find_command, read_line
 from codewhale.session.attaching import attach_images
 from codewhale.session.mcp_input import expand_prompt, resource_names
-from codewhale.session.own_commands import run_own_command
 from codewhale.session.session import Session
-from codewhale.session.slash_handlers import agents as agent_commands
 from codewhale.session.slash_handlers.call import SlashCall, accepted, check_owner, send_typed
-from codewhale.session.slash_handlers.table import HANDLERS
 from codewhale.tools.walk import list_files
 from codewhale.workspace.diffs import can_be_shown_whole
 
@@ -33,8 +30,10 @@ async def handle(session: Session, request: requests.Request[Any]) -> object:
                 )
             )
         case requests.CarryOn():
+            from codewhale.session.slash_handlers.agents import carry_on
+
             session.team.folder.mark_used()
-            return await agent_commands.carry_on(session, everybody=False)
+            return await carry_on(session, everybody=False)
         case requests.Confirm(preview_id):
             return await session.previews.confirm(preview_id)
         case requests.Allow(approval_id, how):
@@ -84,6 +83,14 @@ async def _run_line(session: Session, request: requests.RunLine) -> Reply:
             await session.answer(question.id, _not_empty(line.text))
             return Said()
         return await send_typed(session, request.agent_id, _not_empty(line.text))
+    return await _run_slash_command(session, request, line)
+
+
+async def _run_slash_command(session: Session, request: requests.RunLine, line: Line) -> Reply:
+    # The first request does not have to wait for these.
+    from codewhale.session.own_commands import run_own_command
+    from codewhale.session.slash_handlers.table import HANDLERS
+
     if line.names_mcp_prompt and line.name not in session.team.extensions.commands:
         check_owner(session, f"/{line.name}")
         await session.team.mcp.connect_for_prompt(line.name)

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.core import checkpoint
+from codewhale.core.data import frozen
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.messages import Json
 from codewhale.core.records import CRASH, SIGNS, AgentRecord, AgentSpec
@@ -19,7 +19,7 @@ from codewhale.store.sessions import SessionFolder, find_session, sessions_of
 from codewhale.store.status import Status
 
 
-@dataclass(frozen=True)
+@frozen
 class SavedSession:
     journal: Journal
     tree: Tree
@@ -37,7 +37,7 @@ class SavedSession:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     folder: SessionFolder
     title: str

@@ -1,9 +1,9 @@
 """The saved sessions a page at a time, for an editor's list. Only those on the page are opened."""
 
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.text import one_line
 from codewhale.store.sessions import all_sessions, sessions_of
@@ -11,7 +11,7 @@ from codewhale.store.sessions import all_sessions, sessions_of
 PAGE_SIZE = 50
 
 
-@dataclass(frozen=True)
+@frozen
 class ListedSession:
     id: str
     workspace: str

@@ -2,11 +2,12 @@
 
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from codewhale.core.changes import SwappedBytes
+from codewhale.core.data import frozen
 from codewhale.core.text import to_json
 from codewhale.store.database import Database, Statement
 
@@ -34,7 +35,7 @@ class Merged(NamedTuple):
     state: State | None  # of the file in that worktree
 
 
-@dataclass(frozen=True)
+@frozen
 class SavedChange:
     seq: int
     lineage: str

@@ -97,8 +97,9 @@ class Journal(Database):
 
     def history(self, agent_id: str, after: int = 0) -> list[Row]:
         """An agent's rows after its predecessors'. Read from the start, they lack what was rewound."""
-        rows, validator = [], _entries().validator
+        rows = []
         for seq, owner, at_ms, body in self.query(_HISTORY, agent_id, after):
+            validator = _entries().validator  # An agent with no history need not wait for it to be built.
             try:
                 # pydantic's own parser is faster, but refuses the escape of a file name's undecodable byte.
                 entry = (

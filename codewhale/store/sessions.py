@@ -6,10 +6,10 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.config.paths import data_folder, private_folder, project_data, remove_tree, repository_mark
+from codewhale.core.data import frozen
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.store.address import remove_addresses
 from codewhale.store.database import DamagedError, connect, damage_flag, failure, open_database
@@ -21,7 +21,7 @@ from codewhale.store.schema import MIGRATIONS
 CONTENTS_FILE = "contents.db"
 
 
-@dataclass(frozen=True)
+@frozen
 class SessionFolder:
     path: Path
 

@@ -1,7 +1,6 @@
 """A command that an agent has started, with the sandbox around it if it has one."""
 
-from dataclasses import dataclass
-
+from codewhale.core.data import mutable
 from codewhale.core.text import one_line
 from codewhale.safety.command_gate import Cleared
 from codewhale.safety.sandbox.enclosure import Enclosure
@@ -16,7 +15,7 @@ def with_notes(text: str, notes: list[str]) -> str:
     return "\n".join([text, *(f"[{note}]" for note in notes)]).lstrip("\n")
 
 
-@dataclass
+@mutable
 class AgentCommand:
     id: str
     command: Command

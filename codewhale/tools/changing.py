@@ -3,7 +3,6 @@
 import os
 import re
 from abc import abstractmethod
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +10,7 @@ import anyio
 
 from codewhale.config.keys import REDACTED
 from codewhale.core.approvals import FileTexts
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Json, ToolResult
 from codewhale.core.text import clip, diff_counts, names_in_short
@@ -23,7 +23,7 @@ from codewhale.workspace.file_states import MAX_EDITED_BYTES, Version, new_file_
 A = TypeVar("A")
 
 
-@dataclass
+@mutable
 class Draft:
     """One file, as it is and as the call would leave it. None is no file."""
 

@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ import anyio
 
 from codewhale.config.keys import Keys
 from codewhale.config.paths import write_private
+from codewhale.core.data import frozen, mutable
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Attachment, Json, ToolResult
 from codewhale.core.text import clean, clip, size
@@ -81,7 +82,7 @@ class SessionTools:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Recording:
     """How what an agent does to files gets into its session's journal."""
 
@@ -91,7 +92,7 @@ class Recording:
     save_with_next_entry: Callable[[Statement], None]
 
 
-@dataclass
+@mutable
 class ToolContext:
     session_tools: SessionTools
     gate: Gate

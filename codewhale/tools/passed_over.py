@@ -1,16 +1,17 @@
 """What a search did not look at, and how the model can get at it."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from codewhale.core.data import mutable
 from codewhale.core.text import count, names_in_short
 from codewhale.safety.rights import Rights
 
 MAX_NAMED = 5
 
 
-@dataclass
+@mutable
 class PassedOver:
     links: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)

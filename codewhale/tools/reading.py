@@ -4,11 +4,11 @@ import base64
 import io
 import itertools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
 from codewhale.core.changes import content_hash
+from codewhale.core.data import frozen
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Image
 from codewhale.core.text import clean, count, nearest, size
@@ -25,7 +25,7 @@ _IMAGE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     text: str
     summary: str  # what it is, for the user
@@ -33,7 +33,7 @@ class Reading:
     seen: str | None = None  # the hash of a text file
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """Which lines of a file, or names of a folder, are wanted."""
 

@@ -9,17 +9,16 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import anyio
 from pydantic import Field
-from pydantic.json_schema import SkipJsonSchema
 
 from codewhale.config.paths import find_program
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import ToolResult
 from codewhale.core.text import clean
-from codewhale.runner.tool import Arguments, Call
+from codewhale.runner.tool import UNLISTED, Arguments, Call
 from codewhale.safety.patterns import alternatives, compiled
 from codewhale.tools.context import AgentBoundTool
 from codewhale.tools.passed_over import PassedOver
@@ -122,7 +121,7 @@ class GrepArguments(Arguments):
     ignore_case: bool = False
     context: int = Field(0, ge=0, le=200, description="Lines around each match")
     files_only: bool = False
-    limit: SkipJsonSchema[int] = Field(0, ge=0)  # It is only for models that are used to giving one.
+    limit: Annotated[int, UNLISTED] = Field(0, ge=0)  # It is only for models that are used to giving one.
 
 
 class Grep(_Search[GrepArguments]):

@@ -3,12 +3,13 @@
 import heapq
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from codewhale.core.data import frozen
 
 MAX_SHOWN = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Completion:
     text: str  # replaces the word before the cursor
     hint: str = ""

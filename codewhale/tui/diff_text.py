@@ -5,12 +5,14 @@ A hunk's header says how many lines it has, so a line of a file is never taken f
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from codewhale.core.data import mutable
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
-@dataclass
+@mutable
 class DiffFile:
     name: str
     notes: list[str] = field(default_factory=list)  # such as "(new)"

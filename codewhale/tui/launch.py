@@ -5,13 +5,14 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
 from textual.app import App
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import count
 from codewhale.protocol import requests
@@ -30,7 +31,7 @@ T = TypeVar("T")
 STOPPED_BY_USER = "its screen was closed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Visit:
     """How one session's screen has ended."""
 

@@ -1,8 +1,8 @@
 """Leaving a session: what becomes of its agents, and where the user goes next."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from codewhale.core.data import frozen
 from codewhale.core.text import count
 from codewhale.protocol.view import SessionView
 from codewhale.tui.themes import ThemedApp
@@ -13,13 +13,13 @@ Hosting = Literal["owned", "attached", "tour"]
 Parting = Literal["detach", "stop", "leave"]
 
 
-@dataclass(frozen=True)
+@frozen
 class NextSession:
     id: str | None  # None is a new one.
     draft: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Departure:
     """What the app exits with."""
 

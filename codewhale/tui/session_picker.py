@@ -1,12 +1,12 @@
 """Choosing a session: one that runs or was cut off, in any folder, or one that is saved in this folder."""
 
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 from textual.content import Content
 
+from codewhale.core.data import mutable
 from codewhale.core.text import one_line
 from codewhale.session import saved
 from codewhale.session.listing import describe_counts, open_or_cut_off, short_folder
@@ -23,7 +23,7 @@ _STATE_STYLES = {
 }
 
 
-@dataclass
+@mutable
 class ListedSession:
     title: str
     state: str

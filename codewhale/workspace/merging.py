@@ -4,10 +4,11 @@ import os
 import re
 import stat
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.workspace.change_set import Swap, obstacle
 from codewhale.workspace.contents import Contents
@@ -32,7 +33,7 @@ class Conflict(NamedTuple):
     detail: str
 
 
-@dataclass
+@mutable
 class Merge:
     """`swaps` has the conflicts in it too, marked. They are carried out only if that was asked for."""
 

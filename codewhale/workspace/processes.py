@@ -7,7 +7,6 @@ import subprocess
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +14,7 @@ import anyio
 
 from codewhale.config.keys import REDACTED
 from codewhale.config.paths import private_folder
+from codewhale.core.data import frozen
 from codewhale.core.terminal_text import as_shown
 
 KEPT_BYTES = 64_000  # of the start, and as much of the end
@@ -52,7 +52,7 @@ for group in $groups; do kill -s KILL -- "-$group"; done
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class ReaperFiles:
     """What a session's reapers leave for its next owner."""
 

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError, UsageError
 from codewhale.safety.git_folders import git_folder
 from codewhale.workspace.contents import Contents
@@ -38,7 +39,7 @@ class _Rules(NamedTuple):
     all_ignored: bool = False
 
 
-@dataclass
+@mutable
 class _Folder:
     path: str  # with a final slash
     stamp: _Stamp = None

@@ -4,9 +4,10 @@ import json
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from codewhale.core.data import mutable
 from codewhale.workspace.contents import Contents
 from codewhale.workspace.file_states import FileState
 
@@ -16,7 +17,7 @@ LEFT_OUT = 0  # The mode of an entry whose bytes are not kept. Its hash only say
 Listing = dict[str, FileState]
 
 
-@dataclass
+@mutable
 class Difference:
     """Paths are relative, with slashes."""
 

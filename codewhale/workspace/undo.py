@@ -3,9 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from codewhale.core.data import mutable
 from codewhale.core.errors import StoreError, ToolError
 from codewhale.store import file_history
 from codewhale.store.database import Statement
@@ -21,7 +22,7 @@ from codewhale.workspace.locks import FileLocks
 MAX_NAMED = 20
 
 
-@dataclass
+@mutable
 class Plan:
     undone: int | None  # what its changes are marked with afterwards; None is a redo
     number: int = 0  # of the undo that a redo takes back

@@ -4,7 +4,6 @@ import filecmp
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import anyio
 
 from codewhale.config.keys import Keys
 from codewhale.config.paths import repository_root, trusted_search_path
+from codewhale.core.data import mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Worktree
 from codewhale.store import file_history
@@ -27,7 +27,7 @@ from codewhale.workspace.snapshots import Snapshots
 from codewhale.workspace.worktrees import Worktrees, is_whole
 
 
-@dataclass
+@mutable
 class WorktreeWork:
     keeper: FileKeeper
     snapshots: Snapshots

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from pathlib import Path
 from typing import Literal
+
+from codewhale.core.data import mutable
 
 Kind = Literal["bubblewrap", "landlock", "sandbox-exec"]
 
@@ -106,7 +108,7 @@ class Layout:
         return name
 
 
-@dataclass
+@mutable
 class Confinement:
     layout: Layout
     folder: Path  # where the command starts

@@ -4,18 +4,18 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from codewhale.config.paths import find_program
+from codewhale.core.data import frozen
 from codewhale.safety.sandbox import bubblewrap, seatbelt
 from codewhale.safety.sandbox.confinement import Access, Confinement, Kind, Layout
 
 _PROBE_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Backend:
     kind: Kind
     program: str = ""

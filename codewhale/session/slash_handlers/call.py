@@ -1,11 +1,12 @@
 """What a slash command's handler is given, and what several of them need."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anyio
 
 from codewhale.agents.calls import Outcome
 from codewhale.agents.manager import MAX_TEXT
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord
 from codewhale.protocol.replies import Accepted
@@ -14,7 +15,7 @@ from codewhale.session.mcp_input import attach_resources
 from codewhale.session.session import Session
 
 
-@dataclass(frozen=True)
+@frozen
 class SlashCall:
     session: Session
     given: str  # what follows the command's name

@@ -1,10 +1,10 @@
 """/rewind, and taking a rewind back. The conversation is turned back by one more row, so nothing is lost."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import anyio
 
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.history import Rewound, Row
 from codewhale.core.messages import UserMessage
@@ -27,7 +27,7 @@ _PARTS = {
 _FILES_STAYED = "[The user rewound the conversation, but not the files.]"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Prompt:
     text: str
     seq: int

@@ -3,15 +3,16 @@
 import hashlib
 import re
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from codewhale.core.data import frozen, mutable
 from codewhale.core.messages import ToolSpec
 
 MAX_NAME = 64  # Providers take no longer name for a tool.
 KEPT_OF_LONG_NAME = 55
 
 
-@dataclass(frozen=True)
+@frozen
 class ListedTool:
     name: str  # as the server knows it
     spec: ToolSpec
@@ -19,14 +20,14 @@ class ListedTool:
     takes_any_argument: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class ListedPrompt:
     name: str  # as the server knows it
     summary: str
     arguments: dict[str, bool]  # whether each is required
 
 
-@dataclass
+@mutable
 class Catalogue:
     tools: dict[str, ListedTool] = field(default_factory=dict)
     prompts: dict[str, ListedPrompt] = field(default_factory=dict)  # by the name of the slash command

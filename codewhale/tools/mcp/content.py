@@ -3,9 +3,9 @@
 import base64
 import json
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from codewhale.core.data import frozen
 from codewhale.core.messages import Image
 from codewhale.core.text import to_json
 
@@ -16,7 +16,7 @@ MAX_IMAGE_LENGTH = 5_000_000  # in base64
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # Providers take no others.
 
 
-@dataclass(frozen=True)
+@frozen
 class Content:
     text: str
     image: Image | None = None

@@ -3,18 +3,19 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import anyio
 import httpx2
 
+from codewhale.core.data import mutable
 from codewhale.providers.transport import tls_context
 
 MAX_MESSAGE_BYTES = 16 << 20
 MAY_BE_SENT_AGAIN = "codewhale.may_be_sent_again"  # marks a request whose token would be renewed after a 401
 
 
-@dataclass
+@mutable
 class Refusal:
     """How the server turned away one request, if it did."""
 

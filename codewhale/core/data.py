@@ -1,0 +1,48 @@
+"""Dataclasses that are quick to define.
+
+`dataclass` compiles the source of up to six methods for each class, which took a fifth of our start. These two
+decorators let it compile only `__init__`, and share the rest. The library's public classes are ordinary dataclasses.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, dataclass_transform
+
+C = TypeVar("C", bound=type[Any])
+
+
+@dataclass_transform(field_specifiers=(field,))
+def mutable(cls: C) -> C:
+    """Like `@dataclass`."""
+    return _with_methods(cls, __hash__=None)
+
+
+@dataclass_transform(field_specifiers=(field,), frozen_default=True)
+def frozen(cls: C) -> C:
+    """Like `@dataclass(frozen=True)`, but it is mypy that refuses an assignment."""
+    return _with_methods(cls, __hash__=_hash)
+
+
+def _with_methods(cls: C, **more: Any) -> C:
+    # Without a docstring, `dataclass` takes the time to make one from the signature.
+    cls.__doc__ = cls.__doc__ or cls.__name__
+    dataclass(cls, eq=False, repr=False)
+    for name, method in {"__eq__": _equals, "__repr__": _describe, **more}.items():
+        setattr(cls, name, method)
+    return cls
+
+
+def _compared(value: Any) -> tuple[Any, ...]:
+    return tuple(getattr(value, one.name) for one in fields(value) if one.compare)
+
+
+def _equals(value: Any, other: Any) -> bool:
+    return type(value) is type(other) and _compared(value) == _compared(other)
+
+
+def _hash(value: Any) -> int:
+    return hash(_compared(value))
+
+
+def _describe(value: Any) -> str:
+    shown = (f"{one.name}={getattr(value, one.name)!r}" for one in fields(value) if one.repr)
+    return f"{type(value).__qualname__}({', '.join(shown)})"
