@@ -1,4 +1,4 @@
-"""The promises of docs/safety.md, under Limits of the tools."""
+"""The promises of docs/tools.md, under Limits."""
 
 import asyncio
 import itertools
