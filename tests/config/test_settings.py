@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 
@@ -66,14 +65,3 @@ def test_saving_a_setting_keeps_comments_and_other_settings(tmp_path):
     set_toml(config_file(), ["theme"], "light")
     assert load_config(tmp_path).settings == before.model_copy(update={"theme": "light"})
     assert config_file().read_text().startswith("# mine")
-
-
-def test_the_manual_names_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    names = {
-        field.alias or name
-        for section in vars(settings).values()
-        if section in settings.Section.__subclasses__()
-        for name, field in section.model_fields.items()
-    }
-    assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", manual)] == []

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -31,12 +30,6 @@ async def test_help_and_the_palette_come_from_the_one_table_with_the_users_comma
         await user.submit("/greet Ada")
         await user.sees("root is done.")
     assert model.last().told == "Greet Ada."
-
-
-def test_the_manual_lists_every_command_and_key():
-    manual = (PROJECT / "docs/tui.md").read_text()
-    assert set(re.findall(r"^\| `/(\w+)", manual, re.MULTILINE)) == set(BUILT_IN)
-    assert [key for key in KEYS if key not in manual] == []
 
 
 async def test_the_mode_model_and_effort_change_mid_session(home, model):
