@@ -1,24 +1,28 @@
 """The commands and their arguments."""
 
-import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import click
 
 from codewhale import __version__
+from codewhale.cli.arguments import (
+    FROM_A_LIST,
+    agent_argument,
+    json_option,
+    mode_option,
+    model_option,
+    opening_options,
+    session_option,
+    session_options,
+    several,
+)
 from codewhale.cli.descriptors import point_at_null
+from codewhale.cli.loading import launching, loading
+from codewhale.cli.mcp_commands import mcp
 from codewhale.core.errors import CodewhaleError, UsageError
 from codewhale.core.text import printable
-
-if TYPE_CHECKING:
-    from codewhale.session.options import Options
-    from codewhale.tui.launch import Launcher
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _EXAMPLES = """\b
 Examples:
@@ -46,61 +50,9 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
 
-def _options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
-
-
-def _agent_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from codewhale.cli.reports import agent_names
-
-    return [name for name in agent_names(ctx.params.get("session")) if name.startswith(typed)]
-
-
-_model = click.option("--model", metavar="PROVIDER/NAME", help="The model, such as anthropic/NAME.")
-_mode = click.option(
-    "--mode",
-    type=click.Choice(["plan", "ask", "edit", "full"], case_sensitive=False),
-    help="What needs approval.",
+@click.group(
+    cls=_Commands, commands=[mcp], epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
 )
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_session = click.option("--session", metavar="ID", help="This session, not the folder's latest.")
-_agent = click.argument("agent", shell_complete=_agent_names)
-_FROM_A_LIST = "(from a list)"  # the value of a --resume that has none
-_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-_opening = _options(
-    click.argument("prompt", required=False),
-    _model,
-    _mode,
-    click.option(
-        "--effort", type=click.Choice(_EFFORTS, case_sensitive=False), help="How hard the model reasons."
-    ),
-    click.option("--continue", "-c", "latest", is_flag=True, help="Open this folder's latest session."),
-    click.option(
-        "--resume",
-        metavar="[SESSION]",
-        is_flag=False,
-        flag_value=_FROM_A_LIST,
-        help="Open that session. With none, the UI lists them.",
-    ),
-)
-
-
-def _session_options(latest: bool, resume: str | None, **chosen: Any) -> "Options":
-    from codewhale.session.options import LATEST, Options
-
-    if latest and resume:
-        raise UsageError("Give --continue or --resume, not both.")
-    if resume == _FROM_A_LIST:
-        raise UsageError("Give --resume a session's id. `codewhale sessions` lists them.")
-    return Options(Path.cwd(), LATEST if latest else resume or None, **chosen)
-
-
-@click.group(cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="codewhale %(version)s")
 def codewhale() -> None:
     """A coding agent that never loses an agent's work.
@@ -110,14 +62,14 @@ def codewhale() -> None:
 
 
 @codewhale.command()
-@_opening
+@opening_options
 def tui(prompt: str | None, **opening: Any) -> None:
     """Open the terminal UI (the default)."""
-    with _launching() as launcher:
-        if opening["resume"] == _FROM_A_LIST and not opening["latest"]:
+    with launching() as launcher:
+        if opening["resume"] == FROM_A_LIST and not opening["latest"]:
             opening["resume"] = None
-            sys.exit(launcher.choose_and_open(_session_options(interactive=True, **opening), prompt))
-        sys.exit(launcher.open(_session_options(interactive=True, **opening), prompt))
+            sys.exit(launcher.choose_and_open(session_options(interactive=True, **opening), prompt))
+        sys.exit(launcher.open(session_options(interactive=True, **opening), prompt))
 
 
 @codewhale.command()
@@ -127,13 +79,13 @@ def attach(session: str | None) -> None:
 
     With no SESSION, it is this folder's only running one, or else you choose from a list.
     """
-    with _launching() as launcher:
-        options = _session_options(False, session, interactive=True)
+    with launching() as launcher:
+        options = session_options(False, session, interactive=True)
         sys.exit(launcher.choose_and_open(options, None, takes_only_running=True))
 
 
 @codewhale.command()
-@_json
+@json_option
 def ps(as_json: bool) -> None:
     """List the sessions of every folder that run or were cut off, and who needs you."""
     from codewhale.cli import running
@@ -149,15 +101,15 @@ def stop(session: str | None, everything: bool) -> None:
 
     With no SESSION, it is this folder's latest. `codewhale exec --continue` carries on from there.
     """
-    with _loading():
+    with loading():
         from codewhale.cli import running
 
     sys.exit(running.stop(session, everything))
 
 
 @codewhale.command("exec")
-@_opening
-@_json
+@opening_options
+@json_option
 @click.option("--detach", is_flag=True, help="Print the session's id, and go on in the background.")
 def exec_(prompt: str | None, as_json: bool, detach: bool, **opening: Any) -> None:
     """Work without the UI, until the root is idle and no child is live.
@@ -172,18 +124,20 @@ def exec_(prompt: str | None, as_json: bool, detach: bool, **opening: Any) -> No
         from codewhale.cli.detaching import fork_for_detaching
 
         leave_terminal = fork_for_detaching(has_screen=False)
-        with _loading():
+        with loading():
             from codewhale.cli import exec_detached
 
-        sys.exit(exec_detached.execute(_session_options(**opening), prompt, as_json, leave_terminal))
-    with _loading():
+        sys.exit(exec_detached.execute(session_options(**opening), prompt, as_json, leave_terminal))
+    with loading():
         from codewhale.cli import headless
 
-    sys.exit(headless.execute(_session_options(**opening), prompt, as_json))
+    sys.exit(headless.execute(session_options(**opening), prompt, as_json))
 
 
 @codewhale.command()
-@_options(_agent, click.argument("text", default=""), _model, _mode, _session, _json)
+@several(
+    agent_argument, click.argument("text", default=""), model_option, mode_option, session_option, json_option
+)
 @click.option("--tail", is_flag=True, help="Send only the newest part of its history.")
 @click.option("--machine", metavar="NAME", help="Move it to this machine, or with `local` to this one.")
 def followup(
@@ -201,31 +155,31 @@ def followup(
     AGENT is a name, any id of its lineage, or a unique prefix. If another process has the session open, that
     one does it, and is not waited for.
     """
-    with _loading():
+    with loading():
         from codewhale.cli import headless
         from codewhale.protocol.requests import Followup
 
-    options = _session_options(not session, session, mode=mode, runs_root=False, joins_if_owned=True)
+    options = session_options(not session, session, mode=mode, runs_root=False, joins_if_owned=True)
     sys.exit(headless.followup(options, Followup(agent, text, tail, model, machine=machine), as_json))
 
 
 @codewhale.command()
-@_options(click.argument("line"), _session, _json)
+@several(click.argument("line"), session_option, json_option)
 def send(line: str, session: str | None, as_json: bool) -> None:
     """Do what typing LINE to the root does: a prompt, or a slash command that needs no screen.
 
     A preview counts as confirmed. What the line starts is run to its end, and nothing else is resumed. If another
     process has the session open, that one does the work, and is not waited for.
     """
-    with _loading():
+    with loading():
         from codewhale.cli import headless
 
-    options = _session_options(not session, session, joins_if_owned=True, prefers_newly_opened=True)
+    options = session_options(not session, session, joins_if_owned=True, prefers_newly_opened=True)
     sys.exit(headless.send(options, line, as_json))
 
 
 @codewhale.command()
-@_options(_session, _json)
+@several(session_option, json_option)
 def agents(session: str | None, as_json: bool) -> None:
     """Show the latest session's children as a tree."""
     from codewhale.cli import reports
@@ -234,7 +188,7 @@ def agents(session: str | None, as_json: bool) -> None:
 
 
 @codewhale.command()
-@_options(_agent, _session)
+@several(agent_argument, session_option)
 def checkpoint(agent: str, session: str | None) -> None:
     """Print an agent's checkpoint, in the Rust CodeWhale's format."""
     from codewhale.cli import reports
@@ -243,7 +197,7 @@ def checkpoint(agent: str, session: str | None) -> None:
 
 
 @codewhale.command("import")
-@_options(click.argument("file", type=click.Path(path_type=Path)), _model)
+@several(click.argument("file", type=click.Path(path_type=Path)), model_option)
 def import_(file: Path, model: str | None) -> None:
     """Read the Rust CodeWhale's state file, or a checkpoint, into a new session."""
     from codewhale.cli import reports
@@ -252,7 +206,7 @@ def import_(file: Path, model: str | None) -> None:
 
 
 @codewhale.command()
-@_json
+@json_option
 @click.option(
     "--prune", "days", type=click.FloatRange(0), metavar="DAYS", help="Delete those unused for so long."
 )
@@ -270,7 +224,7 @@ def sessions(as_json: bool, days: float | None, force: bool) -> None:
 
 
 @codewhale.command()
-@_model
+@model_option
 @click.option("--live", is_flag=True, help="Try the model instead, with a few cheap requests.")
 def doctor(model: str | None, live: bool) -> None:
     """Check the settings, keys, provider, sandbox and store."""
@@ -296,56 +250,10 @@ def trust(yes: bool) -> None:
         click.echo("Trusted, until they change.")
 
 
-@codewhale.group()
-def mcp() -> None:
-    """Use another agent's MCP servers, or log in to one."""
-
-
-@mcp.command()
-@click.argument("names", nargs=-1, required=True)
-def use(names: tuple[str, ...]) -> None:
-    """Switch on servers that are set up for Claude Code, Codex or opencode. '*' is all of them."""
-    from codewhale.config.overview import switch_on_servers
-
-    click.echo(printable(switch_on_servers(Path.cwd(), names)))
-
-
-@mcp.command()
-@click.argument("name")
-@click.option("--browser", is_flag=True, help="Also open the address in a browser.")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="The local port that the browser comes back to."
-)
-def login(name: str, browser: bool, port: int) -> None:
-    """Log in to the server NAME with OAuth."""
-    from codewhale.session.mcp_logins import log_in
-
-    def show_address(address: str) -> None:
-        click.echo(f"To log in to {printable(name)}, open this address:\n\n{printable(address)}\n")
-        if sys.stdin.isatty():
-            click.echo(
-                "A browser on another machine ends on a page that does not load. Paste its address here."
-            )
-        if browser:
-            click.launch(address)
-
-    log_in(Path.cwd(), name, port, show_address)
-    click.echo("Logged in. In an open session, /reload gives the root its tools.")
-
-
-@mcp.command()
-@click.argument("name")
-def logout(name: str) -> None:
-    """Delete the saved tokens of the server NAME."""
-    from codewhale.session.mcp_logins import log_out
-
-    click.echo("Logged out." if log_out(Path.cwd(), name) else "There was no login.")
-
-
 @codewhale.command()
 def worker() -> None:
     """The far end of a machine: run another codewhale's tool calls, on stdin and stdout."""
-    with _loading():
+    with loading():
         from codewhale.machines.worker import main
 
     main()
@@ -354,18 +262,18 @@ def worker() -> None:
 @codewhale.command()
 def tour() -> None:
     """A guided tour with a scripted model: no key, no network."""
-    with _launching() as launcher:
-        sys.exit(launcher.tour(_session_options(False, None, interactive=True)))
+    with launching() as launcher:
+        sys.exit(launcher.tour(session_options(False, None, interactive=True)))
 
 
 @codewhale.command()
-@_options(_model, _mode)
+@several(model_option, mode_option)
 def acp(**chosen: Any) -> None:
     """Serve an editor over the Agent Client Protocol, on stdin and stdout."""
-    with _loading():
+    with loading():
         from codewhale.acp.server import serve
 
-    sys.exit(serve(_session_options(False, None, interactive=True, **chosen)))
+    sys.exit(serve(session_options(False, None, interactive=True, **chosen)))
 
 
 @codewhale.command()
@@ -375,30 +283,6 @@ def completion(shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(codewhale, {}, "codewhale", "_CODEWHALE_COMPLETE", f"{shell}_source")
-
-
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Pause garbage collection while importing: it would find nothing, and take a tenth of the start."""
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
-
-
-@contextmanager
-def _launching() -> Iterator["Launcher"]:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise UsageError("The UI needs a terminal. In a script or a pipe, use `codewhale exec`.")
-    from codewhale.cli.detaching import fork_for_detaching
-    from codewhale.tui import early_keys
-
-    leave_terminal = fork_for_detaching(has_screen=True)
-    with early_keys.showing():
-        with _loading():
-            from codewhale.tui.launch import Launcher
-
-        yield Launcher(leave_terminal)
 
 
 def run() -> None:

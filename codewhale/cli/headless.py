@@ -35,6 +35,10 @@ def execute(options: Options, prompt: str | None, as_json: bool) -> int:
             read_line(text).names_mcp_prompt or names_own_command(text, printer.view.facts.commands)
         ):
             return await client.request(requests.RunLine(text))
+        if (name := read_line(text).name) in printer.view.facts.commands:
+            printer.tell(
+                f"This goes to the model as it is. To run the command, use `codewhale send /{name}`."
+            )
         if text:
             return Accepted((await client.request(requests.Followup("root", text))).agent_id)
         printer.answers_for_cut_off = True

@@ -99,10 +99,15 @@ def _redacted(destination: Destination, body: str) -> str:
     return destination.keys.redact(body)
 
 
+@cache
+def _without_login(url: str) -> str:
+    return str(httpx2.URL(url).copy_with(userinfo=b""))
+
+
 @contextmanager
 def _as_provider_error(destination: Destination) -> Iterator[None]:
     """Turn whatever can go wrong on the way into a `ProviderError`."""
-    where = f"{destination.name} at {httpx2.URL(destination.preset.base_url).copy_with(userinfo=b'')}"
+    where = f"{destination.name} at {_without_login(destination.preset.base_url)}"
     try:
         yield
     except StreamFailure as failure:
@@ -130,6 +135,7 @@ class Connection:
     def __init__(self, destination: Destination, origin: Origin, client: httpx2.AsyncClient) -> None:
         self._destination, self._origin, self._client = destination, origin, client
         self._wire = wire_for(origin, destination.preset)
+        self._url = httpx2.URL(destination.url(self._wire.path))
         self._kept_alive = False
 
     async def send(self, request: Request, limits: Limits, on_delta: OnDelta) -> AssistantMessage:
@@ -142,9 +148,7 @@ class Connection:
     async def _stream(self, body: bytes, asked: Request, reader: Reader) -> None:
         preset, cache_key = self._destination.preset, asked.cache_key
         headers = {preset.affinity_header: cache_key} if preset.affinity_header and cache_key else {}
-        request = self._client.build_request(
-            "POST", self._destination.url(self._wire.path), content=body, headers=headers
-        )
+        request = self._client.build_request("POST", self._url, content=body, headers=headers)
         kept_alive, self._kept_alive = self._kept_alive, False
         try:
             response = await self._client.send(request, stream=True)

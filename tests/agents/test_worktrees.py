@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from codewhale.core.errors import UsageError
+from codewhale.protocol.requests import RunLine
+from codewhale.session.local_client import LocalClient
 from codewhale.session.pruning import prune
 from codewhale.session.saved import summaries
 from codewhale.store.sessions import find_session
@@ -255,6 +257,8 @@ async def test_unmerged_work_is_undone_only_by_its_agents_name_and_the_agent_is_
         model.plan("root")
         await enter(session, line)
         assert (path / "new").exists()
+        preview = await LocalClient(session).request(RunLine("/undo kid"))
+        assert preview.document.text.startswith("--- new\n") and "kid" in preview.document.title
         await enter(session, "/undo kid")
         await ask(session, "more", "kid")
     assert not (path / "new").exists() and "The user undid" in model.last("kid").told

@@ -157,3 +157,8 @@ def test_usage_is_rolled_up_the_tree(home, model):
     lead, _ = home.agents()
     own, below = (sum(each.tokens for each in model.of(job)) for job in ("lead", "kid"))
     assert (lead["usage"]["input_tokens"], lead["total_usage"]["input_tokens"]) == (own, own + below)
+
+
+def test_a_built_in_command_stays_a_prompt_and_the_user_is_told_how_to_run_it(home, model):
+    assert "`codewhale send /review`" in home.cli("exec", "/review").stderr
+    assert model.last().told == "/review"

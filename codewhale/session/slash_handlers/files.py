@@ -57,6 +57,11 @@ async def undo(call: SlashCall) -> Reply:
         keeper, worktrees = session.files.keeper, session.team.folder.worktrees
         if family:
             plan = await plan_undo(keeper, lambda change: change.lineage in family)
+            own = call.agent.spec.worktree
+            if own and plan.swaps and all(swap.path.is_relative_to(own.path) for swap in plan.swaps):
+                return await _propose(
+                    session, "undo", plan, f" the work of {call.agent.name},", Path(own.path)
+                )
         else:  # Work in a worktree is undone only by its agent's name.
             plan = await plan_undo(keeper, lambda change: not change.is_under(worktrees), one_prompt=True)
             if plan.changes and plan.changes[0].prompt_time < session.team.prompt_time:
@@ -98,9 +103,12 @@ async def _diff_against_head(call: SlashCall) -> Reply:
     return Document("All that is not committed", team.keys.redact(text), "diff")
 
 
-async def _propose(session: Session, verb: str, plan: Plan, what: str = "") -> Reply | Proposal:
+async def _propose(
+    session: Session, verb: str, plan: Plan, what: str = "", folder: Path | None = None
+) -> Reply | Proposal:
+    """Files are named from `folder`, or else from the session's."""
     preview = await anyio.to_thread.run_sync(
-        describe, plan, session.files.keeper.contents, session.team.config.folder
+        describe, plan, session.files.keeper.contents, folder or session.team.config.folder
     )
     preview = session.team.keys.redact(preview)
     if not plan.swaps:
