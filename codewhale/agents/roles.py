@@ -39,12 +39,11 @@ ROLES = {
 def find_role(name: str, custom: Mapping[str, RoleFile]) -> Role:
     """A file of a built-in role's name rewords it, and keeps its limits."""
     if definition := custom.get(name):
-        posture = ROLES.get(name, Role()).posture.meet(definition.posture)
+        built_in = ROLES.get(name, Role())
+        prompt, posture = definition.body or built_in.prompt, built_in.posture.meet(definition.posture)
         # Other agents' files say `sonnet` or `inherit`, which name no provider.
         model = definition.model if "/" in (definition.model or "") else None
-        return Role(
-            definition.body, posture, definition.tools, model, definition.max_steps, definition.wants_worktree
-        )
+        return Role(prompt, posture, definition.tools, model, definition.max_steps, definition.wants_worktree)
     if name not in ROLES:
         known = [*ROLES, *custom]
         raise UsageError(

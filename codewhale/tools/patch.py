@@ -22,6 +22,9 @@ class ApplyPatch(Changer[PatchArguments]):
         for file in read_patch(arguments.input):
             if (file.action == "Delete" or file.move_to) and self.rights.locate(file.path).is_symlink():
                 raise ToolError(f"{file.path} is a link, which a patch cannot delete or move. Use shell.")
+            # Rules and roles count a patch as an edit, but making a file is what `write` does.
+            if (file.action == "Add" or file.move_to) and (refusal := self.rights.refusal("write")):
+                raise ToolError(f"{file.move_to or file.path} cannot be created: {refusal}")
         return paths_in(arguments.input)
 
     def change(self, drafts: dict[str, Draft], arguments: PatchArguments) -> None:

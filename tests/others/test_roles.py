@@ -7,6 +7,7 @@ from codewhale.config.roles import load_roles
 from tests.others.helpers import notes, outcomes, save
 from tests.support.calls import sh, spawn, write
 from tests.support.home import ask
+from tests.support.patches import patch
 from tests.support.server import failure
 
 CLAUDE, OPENCODE = ".claude/agents/guest.md", ".opencode/agent/guest.md"
@@ -135,3 +136,27 @@ def test_a_projects_role_takes_no_prompt_from_outside_it(home):
     save(home, "~/private.md", "words")
     save(home, "opencode.json", {"agent": {"guest": {"prompt": "{file:~/private.md}"}}})
     assert "outside the repository" in notes(home, "broken")[0] and not notes(home, "used")
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit"), [('[permissions]\ndeny = ["write"]', ""), ("", "disallowed_tools: write")]
+)
+async def test_a_patch_creates_no_file_where_write_is_denied(home, model, settings, limit):
+    home.settings(settings)
+    save(home, ".codewhale/agents/guest.md", front(limit))
+    save(home, "a", "old\n")
+    calls = [
+        patch("*** Add File: new", "+hi"),
+        patch("*** Update File: a", "*** Move to: new", "@@", "-old", "+moved"),
+        patch("*** Update File: a", "@@", "-old", "+edited"),
+    ]
+    await work_as_guest(home, model, calls)
+    assert outcomes(model.last("kid").results) == ["denied", "denied", "ran"]
+    assert not home.has("new") and home.text("a") == "edited\n"
+
+
+async def test_a_role_file_with_no_text_keeps_the_built_in_prompt(home, model):
+    save(home, "opencode.json", {"agent": {"explore": {"steps": 5}}})
+    model.plan("root", [spawn("kid", type="scout")])
+    await home.work()
+    assert "Find what is asked for" in model.last("kid").system
