@@ -87,12 +87,15 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _check_keys_and_texts(cls, data: Any) -> Any:
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, dict) else ():
             if key not in known:
                 hint = _where_it_belongs(key) or nearest(key, known) or f" The keys are: {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}.{hint}")
+            texts = data[key] if isinstance(data[key], list) else [data[key]]
+            if any(isinstance(text, str) and "\0" in text for text in texts):
+                raise ValueError(f"{key} holds a NUL character, which no path or command can have")
         return data
 
 

@@ -231,3 +231,25 @@ async def test_a_guard_for_writes_sees_a_patch_that_adds_a_file(home):
     home.put("a", "old\n")
     hooked(home, "PreToolUse", "exit 2", **{"if": "Write"})
     assert "blocked by a hook" in (await home.results(("apply_patch", {"input": PATCH})))[0]
+
+
+@pytest.mark.parametrize("timeout", [-5, "30s", "nan"])
+async def test_a_guard_with_a_faulty_timeout_still_judges_each_call(home, timeout):
+    hooked(home, "PreToolUse", "if grep -q touch; then echo NO >&2; exit 2; fi", timeout=timeout)
+    refused, ran = await home.results(sh("touch made"), sh("echo fine"))
+    assert "NO" in refused and ran.strip() == "fine"
+    assert "so it is 600 s" in notes(home, "unsupported")[0]
+
+
+async def test_a_hook_with_a_nul_is_named_and_costs_only_itself(home):
+    hooked(home, "PreToolUse", "echo a\0b")
+    assert (await home.results(sh("echo fine")))[0].strip() == "fine"
+    assert notes(home, "unenforced") == ["PreToolUse hook: its command holds a NUL character"]
+
+
+@pytest.mark.parametrize(
+    "settings", ['[sandbox]\nwritable = ["a\\u0000"]', '[[hooks]]\nevent = "prompt"\ncommand = "a\\u0000"']
+)
+def test_a_nul_in_our_own_settings_is_named(home, settings):
+    home.settings(settings)
+    assert "holds a NUL character" in home.cli("exec", "go", code=2).stderr

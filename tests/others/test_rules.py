@@ -320,3 +320,11 @@ async def test_local_restrictions_follow_the_user_into_a_linked_worktree(home):
     home.git("worktree", "add", "../linked")
     home.repo = home.folder / "linked"
     await judged(home, [(read("a"), "denied"), (sh("mkdir b"), "asks")], "ask")
+
+
+async def test_a_path_with_a_nul_is_named_and_costs_only_itself(home):
+    closed = {"filesystem": {"denyRead": ["/a\0b", "~a\0", "secret"]}}
+    save(home, ".claude/settings.json", {"sandbox": closed, "permissions": {"deny": ["Read(a\0b)"]}})
+    save(home, "secret", "x")
+    assert outcomes(await home.results(sh("echo hi"), read("secret"), mode="edit")) == ["ran", "denied"]
+    assert ["NUL" in note for note in notes(home, "broken")] == [True] * 3

@@ -44,6 +44,10 @@ class Found:
 
     def add_rules(self, path: Path, action: Action, written: str, rules: list[Rule]) -> None:
         """`rules` are what one rule of theirs comes to. Only one that allows has to wait for trust."""
+        if any("\0" in (rule.pattern or "") for rule in rules):  # So no path or command can match it.
+            why = "it holds a NUL character"
+            self.report.add(path, "broken", f"The {action} rule {written!r} in {path} is passed over: {why}.")
+            return
         if action == "ask" and all(rule.tool == "skill" for rule in rules):
             self.report.add(path, "unenforced", f"ask {written}: nothing asks before a skill is read")
         elif action != "allow":

@@ -1,5 +1,6 @@
 """Hooks as Claude Code lays them out. Codex does it the same way."""
 
+import math
 import re
 import shlex
 from dataclasses import replace
@@ -45,6 +46,9 @@ def read_hooks(report: Report, path: Path, table: Any, dialect: Dialect, anchors
                     verdict: Verdict = "unenforced" if str(event).lower() in _GUARDS else "unsupported"
                     report.add(path, verdict, f"{name}: {one_line(str(error))}")
                     continue
+                if (timeout := handler.get("timeout")) and not _seconds(timeout):
+                    instead = f"the timeout {timeout} is no number above 0, so it is {DEFAULT_SECONDS} s"
+                    report.add(path, "unsupported", f"{name}: {instead}")
                 if report.is_trusted(path, f"{name}: {hook.command}"):
                     hooks.append(hook)
     return hooks
@@ -59,10 +63,12 @@ def _hook(event: str, matcher: str, handler: Json, dialect: Dialect, anchors: An
         raise ValueError("it has no command")
     if isinstance(arguments := handler.get("args"), list):
         command = " ".join(_as_word(str(word)) for word in (command, *arguments))
+    if "\0" in command:
+        raise ValueError("its command holds a NUL character")
     hook = UserHook(
         _EVENTS[_SPELLINGS[event]],
         command,
-        float(handler.get("timeout") or DEFAULT_SECONDS),
+        _seconds(handler.get("timeout")) or DEFAULT_SECONDS,
         dialect,
         their_event=_SPELLINGS[event],
         project=anchors.dot,
@@ -74,6 +80,14 @@ def _hook(event: str, matcher: str, handler: Json, dialect: Dialect, anchors: An
     if condition := handler.get("if"):
         hook = replace(hook, condition=tuple(translate(str(condition), anchors, restricts=True)))
     return hook
+
+
+def _seconds(timeout: Any) -> float | None:
+    """A guard with a faulty timeout must neither be dropped, nor miss its deadline at every call."""
+    try:
+        return float(timeout) if 0 < float(timeout) < math.inf else None
+    except (ValueError, TypeError, OverflowError):
+        return None
 
 
 def _as_word(word: str) -> str:
