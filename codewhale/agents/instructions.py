@@ -90,7 +90,7 @@ class FolderInstructions(InnerHook):
             reader = InstructionReader(report, self._extensions.prompt_settings)
             self._by_folder[folder] = reader.in_folder(folder)
             for note in report.notes:
-                if note.verdict != "used":
+                if note.verdict not in ("used", "off"):
                     self._announcer.tell_once(f"Skipped in {report.show(note.path)}: {note.text}")
         return self._by_folder[folder]
 
@@ -165,7 +165,7 @@ def _just_touched(messages: Sequence[Message]) -> list[Path]:
         if message.role == "assistant":
             break
         if message.role == "tool" and message.details:
-            names += message.details.get("known", {})
+            names += [file["path"] for file in message.details.get("files", ())]
             if "seen" in message.details:
                 names.append(message.details["path"])
         elif message.role == "user" and message.attachment:

@@ -77,7 +77,7 @@ def make_setup(
         for name, skill in extensions.skills.items()
         if skill.is_for_model
         and name == skill.name  # Of two with one name, the model is offered the one that wins.
-        and not any(each.for_names("skill", [name]) for each in rules)
+        and not any(each.for_names("skill", skill.names) for each in rules)
         and not (is_linked(skill.path) and why_closed(skill.path, gate.rights))
     ]
     if skills:

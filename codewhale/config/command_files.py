@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from codewhale.config.commands import Command, Dialect
-from codewhale.config.definitions import as_name, check_inside, markdown_files, read_definition
+from codewhale.config.definitions import as_name, check_inside, markdown_files, read_definition, walk
 from codewhale.config.files import read_text
 from codewhale.config.loading import Config
 from codewhale.config.others import places
@@ -22,7 +22,6 @@ from codewhale.core.messages import Json
 from codewhale.core.records import Posture
 from codewhale.core.text import one_line
 
-_SKILL_FILE = "[sS][kK][iI][lL][lL].[mM][dD]"
 _NOT_HERE = {
     "allowed-tools": "it allows nothing here, where the mode and the rules decide",
     "context": "it runs in the conversation in view",
@@ -51,7 +50,7 @@ def load_commands_and_skills(
     skills: dict[str, Command] = {}
     long_names: set[str] = set()
     seen: set[tuple[str, tuple[str, ...]]] = set()
-    sources = list(_sources(config, settings))
+    sources = list(_sources(config, settings, report))
     of_claude = {os.path.realpath(source.path) for source in sources if source.dialect == "claude"}
     for source in reversed(sources):  # The first to come keeps a name.
         real = os.path.realpath(source.path)
@@ -64,9 +63,11 @@ def load_commands_and_skills(
             report.add(source.path, "off", f"skill {source.parts[-1]}: Codex's settings disable it")
             continue
         try:
-            command = _read(source, report, roles)
+            command = _read(source, report, settings, roles)
         except UsageError as error:
             report.add(source.path, "broken", str(error))
+            continue
+        if not command:
             continue
         command = command._replace(long_name=_long_name(command, source, report, long_names | set(commands)))
         long_names.add(command.long_name)
@@ -83,28 +84,31 @@ def load_commands_and_skills(
                 note += f" as /{command.long_name}, since {report.show(holder.path)} has that name"
         if not source.is_ours:
             report.add(source.path, "used", note)
+    for skill in skills.values():  # This comes last, so that a folder's name takes no command's.
+        if skill.dialect == "claude" and skill.is_for_user:
+            commands.setdefault(skill.names[-1], skill)
     return dict(sorted(commands.items())), dict(sorted(skills.items()))
 
 
-def _sources(config: Config, settings: PromptSettings) -> Iterator[_Source]:
+def _sources(config: Config, settings: PromptSettings, report: Report) -> Iterator[_Source]:
     """Later ones win: the project's over the user's, and ours over the others'."""
     home, project = Path.home(), places.downward(config.root, config.folder)
     if settings.reads_others:
         for path in sorted((places.codex_home() / "prompts").glob("*.[mM][dD]")):
             yield _Source(path, "codex", (f"prompts:{path.stem}",))
         yield from _in_settings(settings, config, of_project=False)
-        yield from _of_others(places.opencode_home(), places.codex_home(), places.claude_home())
+        yield from _of_others(places.opencode_home(), places.codex_home(), places.claude_home(), report)
     for folder in (home / ".agents", config_folder()):
-        yield from _skills(folder, "plain", is_ours=True)
+        yield from _skills(folder / "skills", "plain", report, is_ours=True)
     for folder in (home / ".codewhale", config_folder()):
-        yield from _commands(folder / "commands", "ours")
+        yield from _commands(folder / "commands", "ours", report)
     if settings.reads_others:
         yield from _in_settings(settings, config, of_project=True)
     for place in project:
         if settings.reads_others:
-            yield from _of_others(place / ".opencode", place / ".codex", place / ".claude")
-        yield from _skills(place / ".agents", "plain", is_ours=True)
-    yield from _commands(config.root / ".codewhale" / "commands", "ours")
+            yield from _of_others(place / ".opencode", place / ".codex", place / ".claude", report)
+        yield from _skills(place / ".agents" / "skills", "plain", report, is_ours=True)
+    yield from _commands(config.root / ".codewhale" / "commands", "ours", report)
 
 
 def _in_settings(settings: PromptSettings, config: Config, of_project: bool) -> Iterator[_Source]:
@@ -113,19 +117,19 @@ def _in_settings(settings: PromptSettings, config: Config, of_project: bool) -> 
             yield _Source(path, "opencode", tuple(name.split("/")), fields=fields)
 
 
-def _of_others(of_opencode: Path, of_codex: Path, of_claude: Path) -> Iterator[_Source]:
+def _of_others(of_opencode: Path, of_codex: Path, of_claude: Path, report: Report) -> Iterator[_Source]:
     if os.path.isdir(of_opencode):
         for name in ("command", "commands"):
-            yield from _commands(of_opencode / name, "opencode")
-        yield from _skills(of_opencode, "plain", name="skill")
-        yield from _skills(of_opencode, "plain")
-    yield from _skills(of_codex, "plain")
-    yield from _commands(of_claude / "commands", "claude")
-    yield from _skills(of_claude, "claude")
+            yield from _commands(of_opencode / name, "opencode", report)
+        for name in ("skill", "skills"):
+            yield from _skills(of_opencode / name, "plain", report)
+    yield from _skills(of_codex / "skills", "plain", report)
+    yield from _commands(of_claude / "commands", "claude", report)
+    yield from _skills(of_claude / "skills", "claude", report)
 
 
-def _commands(folder: Path, dialect: Dialect) -> Iterator[_Source]:
-    paths = list(markdown_files([folder]))
+def _commands(folder: Path, dialect: Dialect, report: Report) -> Iterator[_Source]:
+    paths = list(markdown_files([folder], report))
     if dialect != "ours":  # One at the top keeps its name from those in subfolders.
         paths.sort(key=lambda path: -len(path.parts))
     for path in paths:
@@ -133,12 +137,22 @@ def _commands(folder: Path, dialect: Dialect) -> Iterator[_Source]:
         yield _Source(path, dialect, parts, is_ours=dialect == "ours")
 
 
-def _skills(home: Path, dialect: Dialect, is_ours: bool = False, name: str = "skills") -> Iterator[_Source]:
-    for path in markdown_files([home / name], f"*/{_SKILL_FILE}"):
-        yield _Source(path, dialect, (path.parent.name,), is_ours, is_skill=True)
+def _skills(top: Path, dialect: Dialect, report: Report, is_ours: bool = False) -> Iterator[_Source]:
+    """Codex and opencode also find skills that are grouped in subfolders. Claude Code does not."""
+    for folder, subfolders, files in walk(top, report):
+        if folder == top:
+            continue
+        names = sorted(name for name in files if name.lower() == "skill.md")
+        if names or dialect == "claude" or folder.name.startswith("."):  # Codex keeps its own in .system.
+            subfolders.clear()
+        if names:
+            yield _Source(folder / names[0], dialect, (folder.name,), is_ours, is_skill=True)
 
 
-def _read(source: _Source, report: Report, roles: dict[str, RoleFile]) -> Command:
+def _read(
+    source: _Source, report: Report, settings: PromptSettings, roles: dict[str, RoleFile]
+) -> Command | None:
+    """None if the settings switch it off."""
     path = source.path
     if source.fields is None:
         fields, body = read_definition(path, report)
@@ -152,9 +166,11 @@ def _read(source: _Source, report: Report, roles: dict[str, RoleFile]) -> Comman
         if source.dialect != "claude":
             raise UsageError(f"{path}: a skill needs a description in its front matter.")
         description = one_line(body.partition("\n\n")[0], 300)
+    if source.is_skill and (when := fields.get("when-to-use")):
+        description += f" {when}"
     # Another agent's command goes by its file's name, whatever its front matter says.
     has_own_name = source.is_skill or source.is_ours
-    name = as_name(fields.get("name", source.parts[-1]) if has_own_name else source.parts[-1])
+    name = as_name((fields.get("name") or source.parts[-1]) if has_own_name else source.parts[-1])
     model = str(fields.get("model", "inherit"))
     limits = () if source.dialect == "ours" else _limits(fields, roles)
     command = Command(
@@ -171,6 +187,20 @@ def _read(source: _Source, report: Report, roles: dict[str, RoleFile]) -> Comman
         is_for_user=str(fields.get("user-invocable")).lower() not in ("false", "no", "off", "0"),
         limits=limits,
     )
+    if source.dialect == "claude":
+        overrides = {
+            settings.skill_overrides.get(each) for each in (*command.names, as_name(":".join(source.parts)))
+        }
+        if "off" in overrides:
+            report.add(path, "off", f"/{name}: Claude Code's skillOverrides disables it")
+            return None
+        if "user-invocable-only" in overrides:
+            command = command._replace(is_for_model=False)
+        if settings.forbids_inline_commands and command.inline_commands:
+            report.add(
+                path, "off", f"/{name}, inline commands: Claude Code's disableSkillShellExecution is set"
+            )
+            command = command.without_inline_commands()
     if source.dialect != "ours":
         _report_differences(command, fields, report)
     if lines := command.inline_commands:

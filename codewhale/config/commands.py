@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from codewhale.config.definitions import as_name
 from codewhale.core.errors import UsageError
 
 # "plain" is a skill in the shared format, which knows nothing of positions.
 Dialect = Literal["ours", "claude", "codex", "opencode", "plain"]
 
-_INLINE = re.compile(
-    r"(?<![^\s(\[:=\"'*])!`([^`]+)`|^[ \t]*```![ \t]*\n(.*?)\n[ \t]*```", re.DOTALL | re.MULTILINE
-)
+# Claude Code runs one only after white space. opencode runs any, but prose such as `Done!` is left alone here.
+_INLINE: dict[Dialect, str] = {
+    "claude": r"(?ms)(?<!\S)!`([^`]+)`|^[ \t]*```![ \t]*\n(.*?)\n[ \t]*```",
+    "opencode": r"(?<![^\s(\[:=\"'*])!`([^`]+)`",
+}
 _PLACEHOLDERS: dict[Dialect, str] = {
     "ours": r"\$(?:ARGUMENTS|[1-9])\b",
     "claude": r"\\\$(?=\d|ARGUMENTS)|\$ARGUMENTS\[\d+\]|\$\{CLAUDE_\w+\}|\$\w+",
@@ -49,13 +52,23 @@ class Command(NamedTuple):
     @property
     def is_dynamic(self) -> bool:
         """Whether its agent runs the inline commands in it, and attaches the files that it names."""
-        return self.dialect in ("claude", "opencode")
+        return self.dialect in _INLINE
+
+    @property
+    def names(self) -> list[str]:
+        """A skill also goes by its folder's name, in rules and settings too."""
+        return [self.name, as_name(self.path.parent.name)] if self.is_skill else [self.name]
 
     @property
     def inline_commands(self) -> list[str]:
         if not self.is_dynamic:
             return []
-        return [match[1] or match[2] for match in _INLINE.finditer(self.body) if match[1] or match[2]]
+        found = ("".join(match.groups("")) for match in re.finditer(_INLINE[self.dialect], self.body))
+        return list(filter(str.strip, found))
+
+    def without_inline_commands(self) -> "Command":
+        body = re.sub(_INLINE[self.dialect], "[The user's settings disable this inline command]", self.body)
+        return self._replace(body=body)
 
     def expand(self, arguments: str, variables: Mapping[str, str] | None = None) -> Expanded:
         """Only the file's own text is searched, so nothing that was typed becomes a placeholder or a command."""
@@ -70,6 +83,8 @@ class Command(NamedTuple):
             label = "ARGUMENTS: " if self.dialect in ("claude", "plain") else ""
             prompt = f"{prompt}\n\n{label}{arguments}"
         lines = [_fill_in_shell(line, placeholder, values) for line in self.inline_commands]
+        if any("\0" in line for line in lines):
+            raise UsageError(f"An inline command of /{self.name} holds a NUL character, so it cannot be run.")
         return Expanded(prompt.strip(), list(dict.fromkeys(lines)))
 
     def _values(self, arguments: str) -> dict[str, str]:
@@ -109,7 +124,9 @@ def _fill_in_shell(line: str, placeholder: re.Pattern[str], values: dict[str, st
     """Each value is quoted for the place where it stands, so that the shell takes it as text."""
 
     def quoted(match: re.Match[str]) -> str:
-        if match[0] not in values or match[0] == "\\$":
+        if match[0] == "\\$":  # As in `awk '{print \$1}'`, where the shell must not see the backslash.
+            return "$"
+        if match[0] not in values:
             return match[0]
         value, before = values[match[0]], line[: match.start()]
         if not value or shlex.quote(value) == value:

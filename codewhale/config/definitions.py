@@ -1,5 +1,7 @@
 """Markdown files with front matter, as skills, roles and commands are written."""
 
+import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,11 +13,32 @@ from codewhale.core.messages import Json
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null")
+# These keys restrict, or are named in rules. Taking a faulty value of one as plain text would lose the restriction.
+_RESTRICTING_KEY = re.compile(
+    r"(?i)(disallowed.?)?tools|permission.*|hooks|paths|disable.*|user.invocable|agent|mode|isolation|name"
+)
 
 
-def markdown_files(folders: Iterable[Path], pattern: str = "**/*.[mM][dD]") -> Iterator[Path]:
-    for folder in dict.fromkeys(folders):
-        yield from sorted(folder.glob(pattern))
+def markdown_files(folders: Iterable[Path], report: Report) -> Iterator[Path]:
+    for top in dict.fromkeys(folders):
+        found = (folder / name for folder, _, names in walk(top, report) for name in names)
+        yield from sorted(path for path in found if path.suffix.lower() == ".md")
+
+
+def walk(top: Path, report: Report) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, and also through links, by which people share a folder between projects."""
+    seen = set()  # A link may lead in a circle.
+    for name, subfolders, files in os.walk(top, followlinks=True):
+        folder, real = Path(name), os.path.realpath(name)
+        if real in seen:
+            subfolders.clear()
+        elif _leads_outside(folder, report):
+            subfolders.clear()
+            report.add(folder, "broken", f"{folder} links outside the repository.")
+        else:
+            seen.add(real)
+            subfolders.sort()
+            yield folder, subfolders, files
 
 
 def read_definition(path: Path, report: Report, limit: int = MAX_FILE_BYTES) -> tuple[Json, str]:
@@ -31,8 +54,13 @@ def read_definition(path: Path, report: Report, limit: int = MAX_FILE_BYTES) -> 
 
 def check_inside(path: Path, report: Report) -> None:
     """A cloned repository must not link its way to the user's private files."""
-    if report.is_projects(path) and not path.resolve().is_relative_to(report.root):
+    if _leads_outside(path, report):
         raise UsageError(f"{path} links outside the repository.")
+
+
+def _leads_outside(path: Path, report: Report) -> bool:
+    # Unlike `Path.resolve`, `realpath` does not raise for a link that leads in a circle.
+    return report.is_projects(path) and not Path(os.path.realpath(path)).is_relative_to(report.root)
 
 
 def as_name(text: object) -> str:
@@ -56,8 +84,6 @@ def _plain_lines(text: str) -> Json | None:
 def _front_matter(text: str, path: Path) -> Json:
     if plain := _plain_lines(text):
         return plain
-    import yaml
-
     # Descriptions often hold an unquoted ": ", which other agents accept and YAML does not.
     text = re.sub(
         r"^(description|argument-hint):[ \t]+(?![\"'>|])(?=\S)",
@@ -68,9 +94,34 @@ def _front_matter(text: str, path: Path) -> Json:
     # So is a pattern of paths that begins with a star, which YAML takes for an alias.
     text = re.sub(r"(?im)^(paths:[ \t]+|[ \t]*-[ \t]+)(\*[*./][^'\n]*?)[ \t]*$", r"\1'\2'", text)
     try:
-        fields = yaml.safe_load(text) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{path}: the front matter is not YAML: {' '.join(str(error).split())}") from error
+        fields = _parse_yaml(text)
+    except ValueError:
+        # A line such as `globs: *.ts` must not cost the whole file, since it does not in other agents.
+        text = re.sub(r"(?m)^([\w-]+):[ \t]+(\S.*)$(?!\n[ \t]+\S)", _quoted_if_faulty, text)
+        try:
+            fields = _parse_yaml(text)
+        except ValueError as error:
+            raise UsageError(f"{path}: the front matter is not YAML: {error}") from error
     if not isinstance(fields, dict):
         raise UsageError(f"{path}: the front matter must be `key: value` lines.")
     return {str(key).lower(): value for key, value in fields.items() if value is not None}
+
+
+def _quoted_if_faulty(line: re.Match[str]) -> str:
+    try:
+        _parse_yaml(line[0])
+    except ValueError:
+        if not _RESTRICTING_KEY.fullmatch(line[1]):
+            return f"{line[1]}: {json.dumps(line[2].strip(), ensure_ascii=False)}"
+    return line[0]
+
+
+def _parse_yaml(text: str) -> object:
+    import yaml
+
+    try:
+        return yaml.safe_load(text) or {}
+    except (
+        Exception
+    ) as error:  # For a value such as the date 2024-13-45 it raises errors that are not its own.
+        raise ValueError(" ".join(str(error).split())) from error

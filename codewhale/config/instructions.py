@@ -7,6 +7,7 @@ import glob
 import os
 import re
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,9 @@ class InstructionReader:
         """The user's, and then the project's from its root down to the working folder."""
         found = []
         if self._settings.reads_others:
+            for managed in places.MANAGED_CLAUDE_FOLDERS:
+                found += self._read(_Listing(managed).get("claude.md"), has_imports=True)
+            self._name_those_above_the_root()
             for home in (places.opencode_home(), places.codex_home()):
                 found += self._agents_file(_Listing(home), is_ours=False)
             found += self._claude_folder(places.claude_home(), Path())
@@ -67,10 +71,30 @@ class InstructionReader:
         for settings_file, name in self._settings.fallback_names:
             if not found:  # The settings may name any file, so it is checked as an import is.
                 found = [one._replace(imported_by=(settings_file,)) for one in self._read(files.get(name))]
-        found += self._read(files.get("claude.md"), has_imports=True)
+        found += self._claude_file(files.get("claude.md"))
         if claude_folder := files.get(".claude"):
             found += self._claude_folder(claude_folder, folder.relative_to(self._report.root))
-        return found + self._read(files.get("claude.local.md"), has_imports=True)
+        return found + self._claude_file(files.get("claude.local.md"))
+
+    def _name_those_above_the_root(self) -> None:
+        """Claude Code reads them. We do not, since a folder such as /tmp is anybody's to write in."""
+        for folder in self._report.root.parents:
+            for name in ("CLAUDE.md", "CLAUDE.local.md"):
+                if os.path.isfile(path := os.path.join(folder, name)):
+                    self._report.add(Path(path), "unsupported", "instructions above the repository's root")
+
+    def _claude_file(self, path: Path | None) -> list[Instruction]:
+        return self._read(path, has_imports=True) if path and not self._is_excluded(path) else []
+
+    def _is_excluded(self, path: Path) -> bool:
+        """A project's settings cannot leave out the user's own instructions."""
+        report = self._report
+        for settings_file, pattern in self._settings.excluded_instructions:
+            has_a_say = report.is_projects(path) or not report.is_projects(settings_file)
+            if has_a_say and fnmatchcase(str(path), pattern):
+                report.add(path, "off", "instructions: Claude Code's claudeMdExcludes names them")
+                return True
+        return False
 
     def _agents_file(self, files: "_Listing", is_ours: bool) -> list[Instruction]:
         """As in Codex, an override that says anything takes the place of the AGENTS.md beside it."""
@@ -78,8 +102,10 @@ class InstructionReader:
         return override or self._read(files.get("agents.md"), is_ours)
 
     def _claude_folder(self, folder: Path, base: Path) -> list[Instruction]:
-        found = self._read(_Listing(folder).get("claude.md"), has_imports=True)
-        for path in markdown_files([folder / "rules"]):
+        found = self._claude_file(_Listing(folder).get("claude.md"))
+        for path in markdown_files([folder / "rules"], self._report):
+            if self._is_excluded(path):
+                continue
             try:
                 fields, text = read_definition(path, self._report, MAX_INSTRUCTION_BYTES)
             except UsageError as error:
@@ -132,6 +158,12 @@ class InstructionReader:
         """An entry of opencode's `instructions`."""
         if "://" in pattern or "\0" in pattern:
             self._report.add(settings_file, "unsupported", f"instructions {pattern}: only files are read")
+            return []
+        starts_outside = pattern.startswith(("/", "~")) or ".." in Path(pattern).parts
+        if starts_outside and "**" in pattern and self._report.is_projects(settings_file):
+            # The search alone could take minutes, and it would come before the question of trust.
+            why = "a project's ** searches only the repository"
+            self._report.add(settings_file, "unsupported", f"instructions {pattern}: {why}")
             return []
         found = []
         for place in places.downward(self._report.root, folder):

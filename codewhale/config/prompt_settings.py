@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from codewhale.config.definitions import as_name
 from codewhale.config.files import read_json_with_comments, read_toml
 from codewhale.config.loading import Config
 from codewhale.config.others import places
@@ -24,6 +25,10 @@ class PromptSettings:
     # Codex reads files of these names where there is no AGENTS.md.
     fallback_names: list[tuple[Path, str]] = field(default_factory=list)
     disabled_skills: set[str] = field(default_factory=set)  # Codex's, as real paths
+    # The rest is Claude Code's.
+    excluded_instructions: list[tuple[Path, str]] = field(default_factory=list)
+    skill_overrides: dict[str, str] = field(default_factory=dict)  # such as "off", by the skill's name
+    forbids_inline_commands: bool = False
 
 
 def read_prompt_settings(config: Config) -> PromptSettings:
@@ -31,6 +36,12 @@ def read_prompt_settings(config: Config) -> PromptSettings:
     if not found.reads_others:
         return found
     project = places.downward(config.root, config.folder)
+    for path, table in _tables(places.claude_settings(project), read_json_with_comments):
+        found.excluded_instructions += [(path, str(each)) for each in list_of(table.get("claudemdexcludes"))]
+        for name, state in table_of(table.get("skilloverrides")).items():
+            found.skill_overrides[as_name(name)] = str(state).lower()
+        # One file is enough, so that a project cannot lift the user's restriction.
+        found.forbids_inline_commands |= table.get("disableskillshellexecution") is True
     for path, table in _tables(places.opencode_settings(project), read_json_with_comments):
         found.instruction_patterns += [(path, str(entry)) for entry in list_of(table.get("instructions"))]
         for name, entry in (table_of(table.get("command")) | table_of(table.get("commands"))).items():

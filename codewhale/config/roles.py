@@ -95,13 +95,13 @@ def _sources(config: Config, report: Report) -> Iterator[tuple[Path, _Reader]]:
             homes = [(places.opencode_home(), places.codex_home(), places.claude_home())]
             ours = [Path.home() / ".codewhale", config_folder()]
         for of_opencode, of_codex, of_claude in homes if reads_others else ():
-            for path in markdown_files([of_opencode / "agent", of_opencode / "agents"]):
+            for path in markdown_files([of_opencode / "agent", of_opencode / "agents"], report):
                 yield path, partial(_from_opencodes_file, report, path)
             for path in sorted((of_codex / "agents").glob("*.[tT][oO][mM][lL]")):
                 yield path, partial(_from_codex, report, path)
-            for path in markdown_files([of_claude / "agents"]):
+            for path in markdown_files([of_claude / "agents"], report):
                 yield path, partial(_from_markdown, report, path, is_ours=False)
-        for path in markdown_files(folder / "agents" for folder in ours):
+        for path in markdown_files([folder / "agents" for folder in ours], report):
             yield path, partial(_from_markdown, report, path, is_ours=True)
 
 

@@ -19,6 +19,7 @@ from codewhale.core.text import count, one_line, short_number
 from codewhale.machines.checking import describe_machine
 from codewhale.providers.registry import Providers
 from codewhale.safety.sandbox.sandbox import Sandbox
+from codewhale.session.doctor_notes import notes_as_they_hold
 from codewhale.session.options import NoModelError
 from codewhale.session.saved import look_at
 from codewhale.store.sessions import sessions_of
@@ -80,7 +81,7 @@ def _check_settings(config: Config, providers: Providers) -> list[Finding]:
 def _check_others(overview: Overview) -> Iterator[Finding]:
     """For each file of another agent's, what became of each thing in it."""
     files: dict[str, list[Note]] = {}
-    for note in overview.notes():
+    for note in notes_as_they_hold(overview):
         files.setdefault(overview.show(note), []).append(note)
     for name, notes in files.items():
         lines = [name]

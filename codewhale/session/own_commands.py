@@ -33,7 +33,7 @@ async def run_own_command(session: Session, name: str, arguments: str, agent: st
     if not prompt:
         raise UsageError("The line is empty.")
     attached = Attached()
-    if command.dialect != "ours" and "@" in prompt:
+    if "@" in prompt:
         attached = await anyio.to_thread.run_sync(_attach, team, record, command, prompt, arguments)
     mails = [inline_mail(record.lineage, team.keys.redact(line)) for line in inline_commands]
     model, about_model = _model_for(session, command, record)
@@ -52,7 +52,7 @@ def _check_may_run(command: Command, name: str, rights: Rights) -> None:
         raise UsageError(
             f"/{name} runs this project's commands, which wait for your trust: use /trust, or `codewhale trust`."
         )
-    if command.is_skill and (rule := rights.deny.for_names("skill", [command.name])):
+    if command.is_skill and (rule := rights.deny.for_names("skill", command.names)):
         raise UsageError(f"/{name} is denied by the rule {rule}.")
     if is_linked(command.path) and (why := why_closed(command.path, rights)):
         raise UsageError(f"/{name} is a link to a file that is closed, since {why}.")

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from codewhale.config.others import places
 from codewhale.config.paths import keys_file
 from tests.others.helpers import notes, overview, save
-from tests.support.calls import gated, read, spawn, write
+from tests.support.calls import edit, gated, read, spawn, write
 from tests.support.home import ask, enter, eventually, idle
 
 
@@ -157,3 +158,43 @@ async def test_they_arrive_again_after_a_compaction_in_the_middle_of_a_run(home,
         sum(text.endswith(whole) for text in asked.texts("user")) for asked in model.of("root")[before:]
     ]
     assert 0 in counts and counts[-1] == 1
+
+
+async def test_a_link_that_leads_in_a_circle_costs_only_itself(home, model):
+    (home.repo / "AGENTS.md").symlink_to("AGENTS.md")
+    save(home, "CLAUDE.md", "STILL-READ")
+    await home.work()
+    assert "STILL-READ" in model.last().system and len(notes(home, "broken")) == 1
+
+
+async def test_an_edit_of_a_file_that_was_not_read_is_a_touch(home, model):
+    save(home, "pkg/AGENTS.md", "BELOW")
+    await home.results(edit(save(home, "pkg/a.py", "old"), "old", "new"))
+    assert "BELOW" in heard(model)
+
+
+async def test_claude_codes_managed_excluded_and_higher_files(home, model, monkeypatch):
+    monkeypatch.setattr(places, "MANAGED_CLAUDE_FOLDERS", (home.folder / "managed",))
+    names = ["../managed/CLAUDE.md", "~/.claude/CLAUDE.md", "CLAUDE.md", ".claude/rules/a.md", "../CLAUDE.md"]
+    for name in names:
+        save(home, name, f"FROM<{name}>")
+    save(home, ".claude/settings.json", {"claudeMdExcludes": ["**/CLAUDE.md", "**/rules/**"]})
+    await home.work()
+    assert [name for name in names if f"FROM<{name}>" in model.last().system] == names[:2]
+    assert len(notes(home, "off")) == 2
+    assert notes(home, "unsupported") == ["instructions above the repository's root"]
+
+
+def test_a_project_cannot_have_other_folders_searched(home):
+    save(home, "~/deep/notes.md", "PRIVATE")
+    save(home, "opencode.json", {"instructions": ["~/**/*.md"]})
+    assert notes(home, "waits") == [] and "searches only the repository" in notes(home, "unsupported")[0]
+
+
+async def test_status_lists_only_the_instructions_that_are_sent(home):
+    home.settings('[permissions]\ndeny = ["read(closed.md)"]')
+    save(home, "CLAUDE.md", "@closed.md")
+    save(home, "closed.md", "x")
+    async with home.session() as session:
+        said = (await enter(session, "/status")).text
+    assert "CLAUDE.md" in said and "closed.md" not in said

@@ -1,6 +1,8 @@
 """Other agents' commands and skills run as they do there, and under our gate."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -183,3 +185,119 @@ async def test_an_inline_command_asks_and_its_prompt_stays_until_it_has_run(home
         await session.allow(approval.id)
         await idle(session)
     assert home.has("made") and "OUT2" in said(model)
+
+
+async def test_claude_codes_settings_switch_off_skills_and_inline_commands(home, model):
+    overrides = {"gone": "off", "Mine": "user-invocable-only"}
+    save(home, "~/.claude/settings.json", {"skillOverrides": overrides, "disableSkillShellExecution": True})
+    save(home, ".claude/settings.json", {"disableSkillShellExecution": False})
+    for name in ("gone", "mine", "kept"):
+        save(home, f"~/.claude/skills/{name}/SKILL.md", f"---\ndescription: IS-{name}\n---\n!`touch made`")
+    await run(home, "/mine")
+    assert [name for name in ("gone", "mine", "kept") if f"IS-{name}" in model.last().system] == ["kept"]
+    assert not home.has("made") and "disable this inline command" in said(model)
+    assert len(notes(home, "off")) == 3
+    with pytest.raises(UsageError, match="no command /gone"):
+        await run(home, "/gone")
+
+
+async def test_claude_code_runs_nothing_that_follows_a_sign_and_drops_an_escape(home, model):
+    save(home, MINE, "KEY=!`touch made` and \"!`touch made`\" !`echo a OUT$((1+1)) | awk '{print \\$2}'`")
+    await run(home, "/do x y z")
+    assert not home.has("made") and said(model).endswith("\nOUT2")
+
+
+async def test_an_inline_command_with_a_nul_is_refused(home):
+    save(home, MINE, "!`echo a\0b`")
+    with pytest.raises(UsageError, match="NUL"):
+        await run(home, "/do")
+
+
+async def test_a_skill_also_goes_by_its_folders_name(home, model):
+    save(
+        home,
+        ".claude/skills/pdf/SKILL.md",
+        "---\nname: PDF Tools\ndescription: A\nwhen_to_use: FOR-PDF\n---\nGo.",
+    )
+    await run(home, "/pdf")
+    assert said(model).endswith("Go.") and "FOR-PDF" in model.last().system
+    save(home, ".claude/settings.json", {"permissions": {"deny": ["Skill(pdf)"]}})
+    await home.work()
+    assert "FOR-PDF" not in model.last().system
+    with pytest.raises(UsageError, match="denied"):
+        await run(home, "/pdf-tools")
+
+
+def test_skills_in_groups_are_found_where_their_tool_finds_them(home):
+    for folder in (
+        "~/.codex/skills/team/a",
+        "~/.codex/skills/.system/b",
+        ".claude/skills/old/c",
+        ".agents/skills/d",
+        ".agents/skills/d/example",
+    ):
+        save(home, f"{folder}/SKILL.md", "---\ndescription: x\n---\nx")
+    assert list(overview(home).extensions.skills) == ["a", "d"]
+
+
+def test_a_linked_folder_is_read_unless_it_leads_out_of_the_project(home):
+    shared = save(home, "~/dotfiles/ship.md", "Ship.").parent
+    (shared / "circle").symlink_to(shared)
+    for file in (MINE, PROJECTS):
+        (save(home, file, "x").parent / "team").symlink_to(shared)
+    assert overview(home).extensions.commands["team:ship"].body == "Ship."
+    assert notes(home, "broken") == [f"{home.repo}/.claude/commands/team links outside the repository."]
+
+
+@pytest.mark.parametrize(
+    "line", ["globs: *.ts", "updated: 2024-13-45", 'argument-hint: "a" [b]', "allowed-tools: Bash(a: *)"]
+)
+async def test_a_line_that_is_no_yaml_costs_only_itself(home, model, line):
+    save(home, MINE, f"---\n{line}\narguments: [what]\n---\nDo $what")
+    await run(home, "/do it")
+    assert said(model) == "Do it"
+
+
+def test_a_restriction_that_is_no_yaml_costs_the_file(home):
+    save(home, ".claude/agents/guest.md", "---\ndisallowedTools: [Bash\n---\nx")
+    assert not overview(home).extensions.roles and "not YAML" in notes(home, "broken")[0]
+
+
+async def test_our_own_command_attaches_only_the_files_that_were_typed(home, model):
+    save(home, ".codewhale/commands/do.md", "Mend $1, not @b")
+    save(home, "a", "TYPED")
+    save(home, "b", "WRITTEN")
+    await run(home, "/do @a")
+    assert "TYPED" in said(model) and "WRITTEN" not in said(model)
+
+
+def test_a_kill_in_an_inline_command_repeats_none_and_loses_none(home, model):
+    save(home, MINE, f"!`echo once >> first` !`{gated()[1]['command']}` !`echo once >> last`")
+    process = home.start("exec", "--mode", "full", "/do")
+    until(lambda: home.has("began") and home.text("began"))
+    process.kill()
+    process.wait()
+    home.put("go", "")
+    home.cli("exec", "--continue")
+    assert [home.text(name) for name in ("first", "began", "last")] == ["once\n"] * 3
+
+
+async def test_a_plain_prompt_is_stored_with_no_field_that_earlier_releases_lack(home, model):
+    model.plan("root", [gated()])
+    async with home.session() as session:
+        await enter(session, "go")
+        await eventually(lambda: home.has("began"))
+        await enter(session, "queued")
+        (database,) = session.team.folder.path.glob("*.db")
+        with closing(sqlite3.connect(database)) as connection:
+            ((body,),) = connection.execute("SELECT body FROM inbox")
+    assert set(json.loads(body)) == {"lineage", "source", "text", "tail"}
+
+
+def test_doctor_says_what_a_rule_or_a_built_in_command_changes(home):
+    home.settings('[permissions]\ndeny = ["read(.env)"]')
+    for name, text in {".env": "x", "CLAUDE.md": "@.env", ".claude/commands/undo.md": "x"}.items():
+        save(home, name, text)
+    printed = home.cli("doctor").stdout
+    assert "off: import .env, since the rule read(.env) covers it" in printed
+    assert "used: command /undo as /project:undo" in printed

@@ -53,7 +53,7 @@ def read(found: Found, folder: Path) -> None:
         for name, entry in _pairs(table.get("mcp")):
             _read_server(found, path, name, table_of(entry))
         found.roles += [(path, name, table_of(entry)) for name, entry in _pairs(table.get("agent"))]
-        for key in ("plugin", "formatter", "lsp", "provider"):
+        for key in ("plugin", "formatter", "lsp", "provider", "skills"):
             if table.get(key):
                 found.report.add(path, "unsupported", key)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from codewhale.agents.instructions import for_system_prompt
 from codewhale.core.messages import BYTES_PER_TOKEN, estimate_tokens
 from codewhale.core.records import MODE_MEANINGS
 from codewhale.core.text import one_line, short_number, size, to_json
@@ -20,6 +21,7 @@ async def cost(call: SlashCall) -> Reply:
 
 async def status(call: SlashCall) -> Reply:
     team, root = call.session.team, call.session.tree.root
+    instructions = for_system_prompt(team.extensions, team.rights_of(root), team.announcer)
     statuses = Counter(child.status for child in team.tree.descendants(root))
     rows = {
         "Session": f"{team.folder.id}  {one_line(team.journal.meta('title', ''), 60)}",
@@ -29,7 +31,7 @@ async def status(call: SlashCall) -> Reply:
         "Sandbox": team.policy.sandbox.kind or "none; `codewhale doctor` says why",
         "Children": ", ".join(f"{number} {name}" for name, number in statuses.items()),
         "Used": team.spending.usage.describe(),
-        "Instructions": ", ".join(dict.fromkeys(str(found.path) for found in team.extensions.instructions)),
+        "Instructions": ", ".join(str(found.path) for found in instructions),
         "MCP": ", ".join(f"{server.name} ({server.status})" for server in team.mcp.servers),
     }
     return Said("\n".join(f"{name:14}{text or 'none'}" for name, text in rows.items()), is_table=True)
