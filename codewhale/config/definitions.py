@@ -69,15 +69,18 @@ def as_name(text: object) -> str:
 
 def _plain_lines(text: str) -> Json | None:
     """Most front matter is lines of `key: some words`. Reading those here spares the start the YAML parser."""
-    fields = {}
+    fields: Json = {}
     for line in filter(str.strip, text.split("\n")):
-        if not (match := re.fullmatch(r"([A-Za-z][\w-]*): +([A-Za-z].*?) *", line)):
+        if not (match := re.fullmatch(r"([A-Za-z][\w-]*): +([^\s\"'>|].*?) *", line)):
             return None
         key, value = match[1].lower(), match[2]
-        is_special = value.lower() in _YAML_WORDS or ":" in value or "#" in value or "\t" in value
-        if is_special and key not in ("description", "argument-hint"):
+        is_special = value.lower() in _YAML_WORDS or re.search(r"^[^A-Za-z]|:( |$)|#|\t", value)
+        if key in ("description", "argument-hint") or not is_special:
+            fields[key] = value
+        elif value in ("true", "false"):
+            fields[key] = value == "true"
+        else:
             return None
-        fields[key] = value
     return fields
 
 

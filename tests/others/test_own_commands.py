@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -301,3 +302,11 @@ def test_doctor_says_what_a_rule_or_a_built_in_command_changes(home):
     printed = home.cli("doctor").stdout
     assert "off: import .env, since the rule read(.env) covers it" in printed
     assert "used: command /undo as /project:undo" in printed
+
+
+def test_usual_front_matter_costs_the_start_no_yaml_parser(home, monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    lines = "argument-hint: [a] [b]\nallowed-tools: Bash(git add:*)\ndisable-model-invocation: true"
+    save(home, ".claude/skills/ship/SKILL.md", f"---\n{lines}\n---\nx")
+    skill = overview(home).extensions.skills["ship"]
+    assert (skill.argument_hint, skill.is_for_model) == ("[a] [b]", False)
