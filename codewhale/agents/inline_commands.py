@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from codewhale.agents.announcer import Announcer
 from codewhale.agents.journal_hook import JournalHook
+from codewhale.core.data import mutable
 from codewhale.core.errors import ToolError
 from codewhale.core.messages import Attachment, Json, ToolCall
 from codewhale.core.records import Mail
@@ -28,7 +28,7 @@ def inline_mail(lineage: str, command: str) -> Mail:
     return _with_output(mail, "not run", "It was not run.").model_copy(update={"inline_command": command})
 
 
-@dataclass
+@mutable
 class InlineCommands:
     store: Journal
     journal_hook: JournalHook

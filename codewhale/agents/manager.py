@@ -7,21 +7,19 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-import anyio
-
 from codewhale.agents.calls import Caller, Outcome, saving_answer
-from codewhale.agents.new_records import fork_of, new_id, successor_of
+from codewhale.agents.forking import Forks
+from codewhale.agents.new_records import new_id, successor_of
+from codewhale.agents.posting import Poster
 from codewhale.agents.specs import SpawnRequest, SpecMaker, tidy_name
 from codewhale.agents.supervisor import Supervisor
 from codewhale.agents.team import Team
-from codewhale.agents.timeline import fork_point
 from codewhale.core.errors import StoreError, UsageError
 from codewhale.core.messages import UserMessage
-from codewhale.core.records import MODES, AgentRecord, Ending, Mail, Race
+from codewhale.core.records import MODES, AgentRecord, Ending, Mail
 from codewhale.store import journal
 from codewhale.store.database import Statement
 
-MAX_TEXT = 4_000_000  # characters
 _STOPPED_TOGETHER = "stopped together"  # The row of `meta` with the ids that `interrupt_all` has stopped.
 
 
@@ -40,7 +38,8 @@ class SubAgentManager:
         self._specs = SpecMaker(
             team.config, team.providers, team.policy, team.announcer, team.files, team.folder.worktrees
         )
-        self._prompts_in_hooks: set[anyio.CancelScope] = set()
+        self._poster = Poster(team)
+        self.forks = Forks(team, supervisor, self._specs, self._poster)
 
     async def followup(
         self,
@@ -57,7 +56,7 @@ class SubAgentManager:
         """Give an agent a text, and resume it if it has ended. Every prompt, from anybody, comes through here."""
         if machine:  # A wrong one is refused before anything is queued.
             self._specs.machine_for(self.find_target(reference, caller), machine)
-        mail = await self._make_mail(self.find_target(reference, caller), text, caller)
+        mail = await self._poster.make_mail(self.find_target(reference, caller), text, caller)
         mail = mail.model_copy(update={"prompt_model": prompt_model})
         async with self._supervisor.locked_record(mail.lineage) as record:
             if self.other_owner or (record.is_root and not self._supervisor.runs_root):
@@ -66,15 +65,17 @@ class SubAgentManager:
                     mail.model_copy(update={"tail": tail, "model": model, "machine": machine}),
                     attached,
                 )
-            statements = [*self._post(mail, caller), *map(journal.post, attached)]
+            statements = [*self._poster.post(mail, caller), *map(journal.post, attached)]
             return await self._resume_or_deliver(record, statements, caller, tail, model, machine)
 
     async def start(self, request: SpawnRequest, caller: Caller) -> Outcome:
         parent, agent_id = caller.record, new_id(self._tree, caller.key)
-        self._check_room(parent.spec.depth + 1)
+        self._specs.check_room(self._tree, parent.spec.depth + 1)
         spec, note = await self._specs.for_child(parent.spec, request, agent_id, self._team.extensions.roles)
         async with self._supervisor.lock:
-            self._check_room(spec.depth)  # Others may have started while a worktree was being made.
+            self._specs.check_room(
+                self._tree, spec.depth
+            )  # Others may have started while a worktree was being made.
             name = self._tree.free_name(tidy_name(request.name) or spec.role)
             record = AgentRecord(id=agent_id, name=name, lineage=agent_id, parent_id=parent.id, spec=spec)
             record.prompt_time = parent.prompt_time
@@ -95,34 +96,17 @@ class SubAgentManager:
 
     async def message(self, reference: str, text: str, caller: Caller) -> Outcome:
         """Like a followup, but it resumes nobody."""
-        mail = await self._make_mail(self.find_target(reference, caller), text, caller)
+        mail = await self._poster.make_mail(self.find_target(reference, caller), text, caller)
         async with self._supervisor.locked_record(mail.lineage) as record:
             _check_continuable(record)
             when = "before its next step" if record.live else f"after a followup, since it is {record.status}"
             outcome = Outcome("queued", record, f"Queued. {record.label} reads it {when}.")
-            return await self._deliver(outcome, self._post(mail, caller), caller)
+            return await self._deliver(outcome, self._poster.post(mail, caller), caller)
 
     async def inform(self, record: AgentRecord, text: str) -> None:
         """Something that an agent should know when it next runs. It wakes nobody."""
         mail = Mail(lineage=record.lineage, source="system", text=self._team.keys.redact(text), wakes=False)
         await self._store.commit(journal.post(mail))
-
-    async def fork(self, reference: str, text: str, step: int | None = None) -> Outcome:
-        """Without a `step`, from the newest, and with the files as they are now."""
-        old = self._tree.find(reference)
-        (record,) = await self._fork(old, text, step, [None])
-        files = "Files are not rolled back."
-        if record.spec.worktree != old.spec.worktree:
-            files = "It has a worktree of its own; /merge brings its work in."
-        return Outcome(
-            "started", record, f"Forked {record.label} from {old.id} at step {record.first_step}. {files}"
-        )
-
-    async def race(
-        self, old: AgentRecord, text: str, models: Sequence[str | None], race: Race
-    ) -> list[AgentRecord]:
-        """One entrant for each of `models`. None stands for the original's."""
-        return await self._fork(old, text, None, models, race)
 
     async def interrupt(self, reference: str, caller: Caller | None = None, *, discard: bool = False) -> str:
         """Returns once the ending is committed. The root's children go on; a child's descendants stop too."""
@@ -135,8 +119,7 @@ class SubAgentManager:
 
     async def interrupt_all(self) -> None:
         """A prompt that still waits for the user's hooks is dropped, or it would start an agent afterwards."""
-        for scope in self._prompts_in_hooks:
-            scope.cancel()
+        self._poster.drop_prompts_in_hooks()
         noted = set(self._store.meta(_STOPPED_TOGETHER, []))
         while live := [worker.record for worker in self._supervisor.workers.values()]:
             if (ids := {record.id for record in live}) - noted:
@@ -190,7 +173,7 @@ class SubAgentManager:
             # The inbox is read again each time, since an agent that has just been resumed may have read the rest.
             while not self._supervisor.closing and (mail := self._next_queued()):
                 try:
-                    statements = [journal.acted_on(mail), *self._note_prompt(mail)]
+                    statements = [journal.acted_on(mail), *self._poster.note_prompt(mail)]
                     record = self._tree.resolve(mail.lineage)
                     outcome = await self._resume_or_deliver(
                         record, statements, None, mail.tail, mail.model, mail.machine
@@ -207,83 +190,6 @@ class SubAgentManager:
         if caller and caller.record.lineage not in self._tree.ancestry(record.lineage) - {record.lineage}:
             raise UsageError(f"{record.label} is not one of your descendants.")
         return record
-
-    async def _make_mail(self, record: AgentRecord, text: str, caller: Caller | None) -> Mail:
-        if len(text) > MAX_TEXT:
-            raise UsageError(
-                f"The text is longer than the limit of {MAX_TEXT:,} characters. Put it in a file."
-            )
-        text = self._team.keys.redact(text.strip())
-        if text and not caller:
-            await self._pass_prompt_hooks(record, text)
-        return Mail(lineage=record.lineage, source="parent" if caller else "user", text=text)
-
-    async def _pass_prompt_hooks(self, record: AgentRecord, text: str) -> None:
-        with anyio.CancelScope() as scope:
-            self._prompts_in_hooks.add(scope)
-            try:
-                reason = await self._team.hooks.fire(record, "prompt", {"prompt": text})
-            finally:
-                self._prompts_in_hooks.remove(scope)
-        if scope.cancel_called:
-            raise UsageError("The prompt was stopped while a hook ran, so it was not sent.")
-        if reason:
-            raise UsageError(f"A hook blocked the prompt: {reason}")
-
-    async def _fork(
-        self,
-        old: AgentRecord,
-        text: str,
-        step: int | None,
-        models: Sequence[str | None],
-        race: Race | None = None,
-    ) -> list[AgentRecord]:
-        """They are saved in one transaction, so that a crash leaves all of them or none."""
-        if not text.strip():
-            raise UsageError("A fork needs a text that says what to do differently.")
-        mail = await self._make_mail(old, text, None)
-        at_step, last_seq = fork_point(await self._store.load_history(old.id), old, step)
-        self._check_room(old.spec.depth or 1, len(models))
-        specs = {}
-        for model in models:
-            agent_id = new_id(self._tree)
-            spec = await self._specs.for_fork(old, agent_id, None if step is None else last_seq, model)
-            if race and spec.worktree == old.spec.worktree:
-                raise UsageError(
-                    "A race needs worktrees. A read-only agent gets none, nor does a folder without snapshots."
-                )
-            specs[agent_id] = spec.model_copy(update={"race": race})
-        async with self._supervisor.lock:
-            self._check_room(old.spec.depth or 1, len(models))
-            records: list[AgentRecord] = []
-            statements = []
-            for agent_id, spec in specs.items():
-                name = self._tree.free_name(
-                    "try" if race else f"{old.name}-fork", [each.name for each in records]
-                )
-                record = fork_of(old, agent_id, spec, name, at_step)
-                self._team.claims.check_free(record)
-                statements += self._post(mail.model_copy(update={"lineage": record.lineage}), None)
-                record.prompt_time, record.created_at = self._team.prompt_time, time.time()
-                statements.append(journal.add_agent(record, last_seq))
-                records.append(record)
-            await self._store.commit(*statements)
-            for record in records:
-                self._tree.add(record)
-                self._supervisor.launch(record)
-        return records
-
-    def _post(self, mail: Mail, caller: Caller | None) -> list[Statement]:
-        """The statements that put it in the inbox. They are committed with whatever comes of it."""
-        statements = [journal.post(mail)] if mail.text else []
-        return statements if caller else [*statements, *self._note_prompt(mail)]
-
-    def _note_prompt(self, mail: Mail) -> list[Statement]:
-        """The user has spoken, so the session counts as used. The first prompt is its title."""
-        self._team.folder.mark_used()
-        has_title = self._team.prompt_time or self._store.meta("title")
-        title = [] if has_title else [journal.set_meta("title", mail.text[:200])]
-        return [*title, journal.set_prompt_time(self._team.next_prompt_time())]
 
     async def _resume_or_deliver(
         self,
@@ -372,19 +278,6 @@ class SubAgentManager:
             if not self._supervisor.stopping_worker(mail.lineage):
                 return mail
         return None
-
-    def _check_room(self, depth: int, lineages: int = 1) -> None:
-        self._specs.check_depth(depth)
-        most = self._team.config.settings.budget.max_children
-        if most is None:
-            return
-        room = most - (len(self._tree.members) - 1)
-        if room <= 0:
-            raise UsageError(
-                f"This session has started all the children that it may (budget.max_children = {most})."
-            )
-        if room < lineages:
-            raise UsageError(f"This session may start only {room} more (budget.max_children = {most}).")
 
     def _check_not_stopped_by_user(self, record: AgentRecord, caller: Caller) -> None:
         """A model may not undo the user's stop, of this agent or one above it, until the user has spoken again."""

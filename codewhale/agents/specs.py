@@ -17,6 +17,7 @@ from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord, AgentSpec, Worktree
 from codewhale.core.spellings import ROLE_NAMES, TOOLS, tool_name
 from codewhale.core.text import nearest, printable
+from codewhale.core.tree import Tree
 from codewhale.machines.fleet import known_machine
 from codewhale.providers.registry import Providers
 from codewhale.safety.rights import Policy
@@ -195,6 +196,19 @@ class SpecMaker:
                 f"{record.label} has no worktree, so it cannot move. /fork makes a copy that has one."
             )
         return machine
+
+    def check_room(self, tree: Tree, depth: int, lineages: int = 1) -> None:
+        self.check_depth(depth)
+        most = self.config.settings.budget.max_children
+        if most is None:
+            return
+        room = most - (len(tree.members) - 1)
+        if room <= 0:
+            raise UsageError(
+                f"This session has started all the children that it may (budget.max_children = {most})."
+            )
+        if room < lineages:
+            raise UsageError(f"This session may start only {room} more (budget.max_children = {most}).")
 
     def check_depth(self, depth: int) -> None:
         if depth > (ceiling := self.config.settings.agents.max_depth):

@@ -1,7 +1,5 @@
 """Instructions, skills, roles and commands: Markdown files that the user or the project provides."""
 
-from dataclasses import dataclass
-
 from codewhale.config.command_files import load_commands_and_skills
 from codewhale.config.commands import Command
 from codewhale.config.hooks import UserHook
@@ -10,9 +8,10 @@ from codewhale.config.loading import Config
 from codewhale.config.prompt_settings import PromptSettings, read_prompt_settings
 from codewhale.config.report import Report
 from codewhale.config.roles import RoleFile, load_roles
+from codewhale.core.data import mutable
 
 
-@dataclass
+@mutable
 class Extensions:
     report: Report
     prompt_settings: PromptSettings

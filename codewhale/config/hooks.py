@@ -1,19 +1,19 @@
 """A command that runs at an event, whichever agent it was written for."""
 
 import re
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 from codewhale.config.settings import CommandHook, HookEvent
+from codewhale.core.data import frozen
 from codewhale.core.rules import Rule
 
 Event = HookEvent | Literal["session_start"]
 Dialect = Literal["codewhale", "claude", "codex"]
 
 
-@dataclass(frozen=True)
+@frozen
 class UserHook:
     event: Event
     command: str

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from codewhale.config.others.found import Found
 from codewhale.config.report import Report
 from codewhale.config.settings import OtherAgents, Settings
 from codewhale.core.approvals import GrantKind
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 
@@ -26,7 +27,7 @@ _HARMLESS = ("model", "effort", "theme", "bell", "notifications", "role_models")
 _ADDED_UP = ("allow", "ask", "deny", "hooks", "writable", "readable", "allow_hosts", "copy")
 
 
-@dataclass(frozen=True)
+@frozen
 class Config:
     folder: Path
     root: Path

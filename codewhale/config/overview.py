@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from codewhale.config import paths
@@ -13,6 +12,7 @@ from codewhale.config.files import read_toml, set_toml
 from codewhale.config.loading import Config, fingerprint, flatten, load_config
 from codewhale.config.pitfalls import pitfalls
 from codewhale.config.report import Note, Verdict
+from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.records import Mode
 from codewhale.core.text import names_in_short
@@ -28,7 +28,7 @@ MEANINGS: dict[Verdict, str] = {
 _TOOL_FOLDERS = ("node_modules", ".venv", "venv", "vendor", "dist", "build", "target", ".next", ".git")
 
 
-@dataclass(frozen=True)
+@frozen
 class Overview:
     config: Config
     extensions: Extensions

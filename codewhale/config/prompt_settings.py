@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from codewhale.config.definitions import as_name
@@ -11,11 +11,12 @@ from codewhale.config.files import read_json_with_comments, read_toml
 from codewhale.config.loading import Config
 from codewhale.config.others import places
 from codewhale.config.others.found import list_of, table_of
+from codewhale.core.data import mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 
 
-@dataclass
+@mutable
 class PromptSettings:
     """Each entry of a list begins with the settings file that it is from."""
 

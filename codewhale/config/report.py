@@ -1,9 +1,11 @@
 """What became of each thing in the files that were found, and which of a project's the user has trusted."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal
+
+from codewhale.core.data import frozen, mutable
 
 Verdict = Literal[
     "used",
@@ -15,14 +17,14 @@ Verdict = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Note:
     path: Path
     verdict: Verdict
     text: str
 
 
-@dataclass
+@mutable
 class Report:
     root: Path
     trusted: frozenset[str] = frozenset()  # the fingerprints of what the user has trusted

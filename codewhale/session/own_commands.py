@@ -12,6 +12,7 @@ from codewhale.config.commands import Command
 from codewhale.core.errors import UsageError
 from codewhale.core.mentions import mentioned
 from codewhale.core.records import AgentRecord
+from codewhale.core.text import one_line
 from codewhale.protocol.replies import Accepted
 from codewhale.safety.rights import Rights
 from codewhale.session.attaching import Attached, attach
@@ -37,12 +38,12 @@ async def run_own_command(session: Session, name: str, arguments: str, agent: st
         attached = await anyio.to_thread.run_sync(_attach, team, record, command, prompt, arguments)
     mails = [inline_mail(record.lineage, team.keys.redact(line)) for line in inline_commands]
     model, about_model = _model_for(session, command, record)
-    is_first = not team.prompt_time
+    is_untitled = not team.prompt_time and not team.journal.meta("title")
     outcome = await session.manager.followup(
         agent, prompt, attached=mails + attached.mails, prompt_model=model
     )
-    if is_first:  # It has given the session its title.
-        session.broadcast.announce_title()
+    if is_untitled:  # What was typed says more than the start of the command's text.
+        await session.rename(one_line(f"/{name} {arguments}", 200))
     reply = accepted(outcome, quietly=True)
     return replace(reply, text="\n".join(filter(None, [reply.text, about_model, *attached.problems])))
 

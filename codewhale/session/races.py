@@ -46,7 +46,7 @@ async def start_race(
     manager: SubAgentManager, original: AgentRecord, request: RaceRequest
 ) -> list[AgentRecord]:
     models = list(islice(cycle(request.models or [None]), request.entrants))
-    return await manager.race(
+    return await manager.forks.race(
         original, request.text, models, Race(id=os.urandom(4).hex(), check=request.check)
     )
 

@@ -16,7 +16,7 @@ from codewhale.session.options import UnreachableError
 from codewhale.store.ownership import Ownership
 from codewhale.store.sessions import SessionFolder, find_session, newly_opened_session, sessions_of
 from codewhale.workspace.leftovers import end_leftovers
-from codewhale.workspace.processes import ReaperFiles
+from codewhale.workspace.reaper import ReaperFiles
 
 PATIENCE_SECONDS = 30
 EXIT_SECONDS = 1  # An editor's process goes on without the session, so its end is not waited for any longer.

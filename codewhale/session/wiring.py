@@ -33,7 +33,7 @@ from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp.server import Server
 from codewhale.tools.mcp.servers import McpServers
 from codewhale.workspace.contents import Contents
-from codewhale.workspace.processes import ReaperFiles
+from codewhale.workspace.reaper import ReaperFiles
 from codewhale.workspace.worktree_work import WorktreeWork
 
 MCP_PATIENCE = 8  # seconds, where somebody is watching

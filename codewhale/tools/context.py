@@ -33,7 +33,9 @@ from codewhale.workspace.file_keeper import FileKeeper
 from codewhale.workspace.file_states import Version
 from codewhale.workspace.launching import start_command
 from codewhale.workspace.locks import FileLocks
-from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper, ReaperFiles
+from codewhale.workspace.output import MAX_SPILL_BYTES, Output
+from codewhale.workspace.processes import Command
+from codewhale.workspace.reaper import Reaper, ReaperFiles
 from codewhale.workspace.snapshots import Snapshots
 
 A = TypeVar("A")

@@ -20,7 +20,7 @@ from codewhale.safety.sandbox.enclosure import Enclosure
 from codewhale.tools.agent_command import ROOM_FOR_NOTES, AgentCommand, with_notes
 from codewhale.tools.context import AgentBoundTool
 from codewhale.workspace.launching import MAX_TIMEOUT, bounded, run_to_end, start_command
-from codewhale.workspace.processes import saved_output
+from codewhale.workspace.output import saved_output
 
 DEFAULT_TIMEOUT = 120
 _ENDS_IN_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")

@@ -12,7 +12,9 @@ from codewhale.config.paths import find_program
 from codewhale.core.errors import ToolError
 from codewhale.core.terminal_text import rewrites_itself
 from codewhale.core.text import clip, size
-from codewhale.workspace.processes import MAX_SPILL_BYTES, Command, Output, Reaper, decode
+from codewhale.workspace.output import MAX_SPILL_BYTES, Output, decode
+from codewhale.workspace.processes import Command
+from codewhale.workspace.reaper import Reaper
 
 MAX_TIMEOUT = 24 * 3600
 MAX_REPLAYED_BYTES = 3_000_000

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import anyio
 
-from codewhale.workspace.processes import GRACE_SECONDS, SESSION_VARIABLE, ReaperFiles, group_is_running
+from codewhale.workspace.processes import GRACE_SECONDS, group_is_running
+from codewhale.workspace.reaper import SESSION_VARIABLE, ReaperFiles
 
 
 async def end_leftovers(files: ReaperFiles) -> int:

@@ -1,172 +1,20 @@
-"""Commands in process groups that die with us, and their output in bounded memory."""
+"""A command, in a process group of its own that dies with us."""
 
 import asyncio
 import os
 import signal
 import subprocess
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import anyio
 
-from codewhale.config.keys import REDACTED
-from codewhale.config.paths import private_folder
-from codewhale.core.data import frozen
-from codewhale.core.terminal_text import as_shown
+from codewhale.workspace.output import Output
+from codewhale.workspace.reaper import Reaper, enrolled
 
-KEPT_BYTES = 64_000  # of the start, and as much of the end
-MAX_SPILL_BYTES = 20_000_000
-MAX_RELEASED_BYTES = 7
 FLUSH_SECONDS = 0.25
 GRACE_SECONDS = 1
-SESSION_VARIABLE = "CODEWHALE_SESSION"
-
-# It reads the ids of process groups until the pipe closes, which even kill -9 does, and then ends them.
-# Each line makes it forget the groups that are gone, so that it never signals a reused id.
-# In case it is killed too, it lists the groups in a file, with what tells each leader from a later one of that id.
-# Last it notes the time in the file $1, so that the next owner knows what can still have been a command's doing.
-_REAPER = """
-trap '' INT TERM HUP
-umask 077
-list=/dev/null
-[ -z "$1" ] || { rm -f -- "$1"; list=$1.not-yet.$$; }
-read -r boot < /proc/sys/kernel/random/boot_id
-while read -r new; do
-  if [ -n "$new" ]; then
-    stat=
-    read -r stat < "/proc/$new/stat"
-    printf '%s %s %s\\n' "$new" "$boot" "$stat" >> "$list"
-  fi
-  live=
-  for group in $groups $new; do kill -s 0 -- "-$group" && live="$live $group"; done
-  groups=$live
-  [ -n "$groups" ] || true > "$list"
-done
-for group in $groups; do kill -s TERM -- "-$group"; done
-[ -z "$groups" ] || sleep 0.3
-for group in $groups; do kill -s KILL -- "-$group"; done
-[ -z "$1" ] || { true > "$1"; rm -f -- "$list"; }
-"""
-
-
-@frozen
-class ReaperFiles:
-    """What a session's reapers leave for its next owner."""
-
-    session_id: str
-    ended: Path
-
-    def lists_of_groups(self) -> list[Path]:
-        return list(self.ended.parent.glob(f"{self.ended.name}.not-yet.*"))
-
-
-class Reaper:
-    def __init__(self, files: ReaperFiles | None = None) -> None:
-        self.files = files
-        self.mark = {SESSION_VARIABLE: files.session_id} if files else {}  # for each command's environment
-        self._process: subprocess.Popen[bytes] | None = None
-
-    @property
-    def pipe(self) -> IO[bytes]:
-        """Give it as stderr to a command that `enrolled` has wrapped."""
-        if self._process is None or self._process.poll() is not None:
-            self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _REAPER, "sh", str(self.files.ended) if self.files else ""],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                cwd="/",
-                env={"PATH": os.defpath},
-                start_new_session=True,
-            )
-            self._closer = weakref.finalize(self, self._process.communicate)
-        assert self._process.stdin
-        return self._process.stdin
-
-    def forget_ended(self) -> None:
-        if self._process and self._process.poll() is None:
-            with suppress(OSError, ValueError):
-                self.pipe.write(b"\n")
-
-    def close(self) -> None:
-        if self._process:
-            self._closer()
-
-
-def enrolled(argv: Sequence[str], errors: Path | None = None) -> list[str]:
-    """The command reports its own group before it does anything, so no instant is left uncovered."""
-    redirect = '2>>"$0"' if errors else "2>&1"
-    return ["/bin/sh", "-c", f'echo $$ >&2 && exec "$@" {redirect}', str(errors or "sh"), *argv]
-
-
-class Output:
-    """The start and the end in memory. A file, written on `flush`, has more, up to a cap."""
-
-    def __init__(self, file: Path, secrets: Sequence[str]) -> None:
-        self.file, self.total = file, 0
-        self._secrets = [secret.encode() for secret in secrets]
-        self._start, self._end, self._unsaved, self._held = b"", b"", bytearray(), b""
-        self._saved = 0
-
-    def add(self, data: bytes) -> None:
-        """Empty data ends the stream. Until then, what could be the start of a key is held back."""
-        data, ended = self._held + data, not data
-        for secret in self._secrets:
-            data = data.replace(secret, REDACTED.encode())
-        partial = (n for secret in self._secrets for n in range(1, len(secret)) if data.endswith(secret[:n]))
-        cut = len(data) - (0 if ended else max(partial, default=0))
-        data, self._held = data[:cut], data[cut:]
-        self._unsaved += data[: max(0, MAX_SPILL_BYTES - self.total)]
-        self._start += data[: KEPT_BYTES - len(self._start)]
-        self._end = (self._end + data)[-KEPT_BYTES:]
-        self.total += len(data)
-        if len(self._unsaved) > 16 * KEPT_BYTES:
-            self.flush()
-
-    def release_short_ending(self) -> None:
-        """The command has exited, but its pipe can stay open a while. A few letters give no key away."""
-        if len(self._held) <= MAX_RELEASED_BYTES:
-            self.add(b"")
-
-    def flush(self) -> None:
-        unsaved, self._unsaved = self._unsaved, bytearray()
-        over = self.total - MAX_SPILL_BYTES
-        end = b"\n[... past the cap, only the end is kept ...]\n" + self._end[-over:] if over > 0 else b""
-        with suppress(OSError):  # On a full disk the journal stops the agent, with a clear message.
-            private_folder(self.file.parent)
-            with open(os.open(self.file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.seek(self._saved)
-                file.write(unsaved + end)
-            self._saved += len(unsaved)
-
-    def text(self, since: int = 0) -> str:
-        """All from byte `since`, or as much of its start and end as is in memory."""
-        return decode(self.kept(since))
-
-    def kept(self, since: int) -> bytes:
-        wanted = self.total - since
-        if wanted <= len(self._end):
-            return self._end[len(self._end) - wanted :]
-        start = self._start[since:]
-        return start + self._end[max(0, len(start) + len(self._end) - wanted) :]
-
-
-def decode(output: bytes) -> str:
-    return as_shown(output.decode(errors="replace"))
-
-
-def saved_output(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            start = stream.read(KEPT_BYTES)
-            stream.seek(max(len(start), file.stat().st_size - KEPT_BYTES))
-            return decode(start + stream.read())
-    except OSError:
-        return ""
 
 
 def group_is_running(group: int) -> bool:

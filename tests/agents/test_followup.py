@@ -160,8 +160,8 @@ async def test_a_cancelled_child_is_refused_but_can_be_forked(home, model):
         with pytest.raises(UsageError, match="is cancelled, so it cannot be resumed"):
             await session.manager.followup("kid", "GO-ON")
         with pytest.raises(UsageError, match="steps 0 to 2, and no step 7"):
-            await session.manager.fork("kid", "GO-ON", 7)
-        outcome = await session.manager.fork("kid", "GO-ON differently", 1)
+            await session.manager.forks.fork("kid", "GO-ON", 7)
+        outcome = await session.manager.forks.fork("kid", "GO-ON differently", 1)
         await idle(session)
         rows = session.team.journal.query("SELECT body FROM journal")
     fork, first = outcome.record, model.of("kid")[3]
@@ -243,7 +243,7 @@ async def test_a_tail_keeps_the_users_older_words(home, model):
     async with home.session() as session:
         for text in ("THE TASK", "A RULE", *["more"] * 5):
             await ask(session, text)
-        await session.manager.fork("root", "otherwise")
+        await session.manager.forks.fork("root", "otherwise")
         await idle(session)
         await ask(session, "AGAIN", "root-fork", tail=True)
     (tail,) = [each.told for each in model.asked if "AGAIN" in each.told]

@@ -50,7 +50,7 @@ async def test_arguments_count_as_in_each_tool(home, model, file, content, line,
 def test_exec_expands_a_skill_and_leaves_other_text_alone(home, model):
     save(home, ".claude/skills/ship/SKILL.md", "---\ndescription: Ships\n---\nShip $0.")
     home.cli("exec", "/ship it")
-    assert said(model).endswith("Ship it.")
+    assert said(model).endswith("Ship it.") and "/ship it" in home.cli("sessions").stdout
     home.cli("exec", "/undo it")
     assert said(model) == "/undo it"
     home.cli("exec", "--detach", "/ship later")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import psutil
 
-from codewhale.workspace import processes
+from codewhale.workspace import output
 from tests.support.calls import read, sh
 from tests.support.home import alive, ask, eventually, until
 
@@ -70,7 +70,7 @@ async def test_a_job_gives_each_piece_of_output_once(home, model):
 
 
 async def test_a_flood_keeps_its_ends_and_spills_to_a_capped_file_that_can_be_read(home, model, monkeypatch):
-    monkeypatch.setattr(processes, "MAX_SPILL_BYTES", 1_000_000)
+    monkeypatch.setattr(output, "MAX_SPILL_BYTES", 1_000_000)
 
     def spill(asked):
         return Path(re.search(r"read (/.*) …", asked.results[0])[1])

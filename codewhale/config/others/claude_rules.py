@@ -2,10 +2,10 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from codewhale.core.data import frozen
 from codewhale.core.rules import Rule
 
 _READERS, _WRITERS = ("read", "grep", "glob"), ("edit", "write")
@@ -34,7 +34,7 @@ class UnsupportedRuleError(Exception):
     """The rule means something there, and has no equal here."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Anchors:
     root: Path  # of the repository
     slash: Path  # where `/src` starts

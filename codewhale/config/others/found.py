@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from codewhale.config.files import read_text
 from codewhale.config.hooks import UserHook
 from codewhale.config.report import Report
+from codewhale.core.data import frozen, mutable
 from codewhale.core.errors import UsageError
 from codewhale.core.messages import Json
 from codewhale.core.rules import Rule
@@ -23,7 +24,7 @@ _MAY_RESTRICT = re.compile(
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class FoundServer:
     name: str
     path: Path
@@ -31,7 +32,7 @@ class FoundServer:
     is_disabled: bool = False
 
 
-@dataclass
+@mutable
 class Found:
     report: Report
     rules: dict[Action, list[Rule]] = field(default_factory=lambda: {action: [] for action in ACTIONS})

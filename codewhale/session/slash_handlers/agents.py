@@ -87,8 +87,8 @@ async def fork(call: SlashCall) -> Reply:
         return Choices(title, f"/fork {record.short_id}", labels, needs_more=True)
     number, rest = first_word(text)
     if number.removeprefix("-").isdecimal():
-        return accepted(await session.manager.fork(reference, rest, int(number)))
-    return accepted(await session.manager.fork(reference, text))
+        return accepted(await session.manager.forks.fork(reference, rest, int(number)))
+    return accepted(await session.manager.forks.fork(reference, text))
 
 
 async def race(call: SlashCall) -> Reply:

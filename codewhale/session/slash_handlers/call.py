@@ -5,7 +5,7 @@ from dataclasses import replace
 import anyio
 
 from codewhale.agents.calls import Outcome
-from codewhale.agents.manager import MAX_TEXT
+from codewhale.agents.posting import MAX_TEXT
 from codewhale.core.data import frozen
 from codewhale.core.errors import UsageError
 from codewhale.core.records import AgentRecord

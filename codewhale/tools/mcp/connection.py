@@ -33,7 +33,7 @@ from codewhale.tools.mcp.http import (
 )
 from codewhale.tools.mcp.listing import EntryFilter, add_prompts_and_resources, list_tools
 from codewhale.tools.mcp.oauth import SavedLogin
-from codewhale.workspace.processes import enrolled
+from codewhale.workspace.reaper import enrolled
 
 T = TypeVar("T")
 

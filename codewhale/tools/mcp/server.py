@@ -15,7 +15,7 @@ from codewhale.core.text import count, one_line
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp.catalogue import Catalogue, legal, our_name
 from codewhale.tools.mcp.failures import ConnectionBroke, SessionLost, cause_of
-from codewhale.workspace.processes import saved_output
+from codewhale.workspace.output import saved_output
 
 if TYPE_CHECKING:
     from mcp import Client

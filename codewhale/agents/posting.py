@@ -1,0 +1,56 @@
+"""From a text for an agent to the statements that put it in its inbox."""
+
+import anyio
+
+from codewhale.agents.calls import Caller
+from codewhale.agents.team import Team
+from codewhale.core.errors import UsageError
+from codewhale.core.records import AgentRecord, Mail
+from codewhale.store import journal
+from codewhale.store.database import Statement
+
+MAX_TEXT = 4_000_000  # characters
+
+
+class Poster:
+    def __init__(self, team: Team) -> None:
+        self._team, self._store = team, team.journal
+        self._prompts_in_hooks: set[anyio.CancelScope] = set()
+
+    def drop_prompts_in_hooks(self) -> None:
+        for scope in self._prompts_in_hooks:
+            scope.cancel()
+
+    async def make_mail(self, record: AgentRecord, text: str, caller: Caller | None) -> Mail:
+        if len(text) > MAX_TEXT:
+            raise UsageError(
+                f"The text is longer than the limit of {MAX_TEXT:,} characters. Put it in a file."
+            )
+        text = self._team.keys.redact(text.strip())
+        if text and not caller:
+            await self._pass_prompt_hooks(record, text)
+        return Mail(lineage=record.lineage, source="parent" if caller else "user", text=text)
+
+    async def _pass_prompt_hooks(self, record: AgentRecord, text: str) -> None:
+        with anyio.CancelScope() as scope:
+            self._prompts_in_hooks.add(scope)
+            try:
+                reason = await self._team.hooks.fire(record, "prompt", {"prompt": text})
+            finally:
+                self._prompts_in_hooks.remove(scope)
+        if scope.cancel_called:
+            raise UsageError("The prompt was stopped while a hook ran, so it was not sent.")
+        if reason:
+            raise UsageError(f"A hook blocked the prompt: {reason}")
+
+    def post(self, mail: Mail, caller: Caller | None) -> list[Statement]:
+        """The statements that put it in the inbox. They are committed with whatever comes of it."""
+        statements = [journal.post(mail)] if mail.text else []
+        return statements if caller else [*statements, *self.note_prompt(mail)]
+
+    def note_prompt(self, mail: Mail) -> list[Statement]:
+        """The user has spoken, so the session counts as used. The first prompt is its title."""
+        self._team.folder.mark_used()
+        has_title = self._team.prompt_time or self._store.meta("title")
+        title = [] if has_title else [journal.set_meta("title", mail.text[:200])]
+        return [*title, journal.set_prompt_time(self._team.next_prompt_time())]

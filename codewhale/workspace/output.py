@@ -1,0 +1,80 @@
+"""A command's output, in bounded memory and without keys."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from codewhale.config.keys import REDACTED
+from codewhale.config.paths import private_folder
+from codewhale.core.terminal_text import as_shown
+
+KEPT_BYTES = 64_000  # of the start, and as much of the end
+MAX_SPILL_BYTES = 20_000_000
+MAX_RELEASED_BYTES = 7
+
+
+class Output:
+    """The start and the end in memory. A file, written on `flush`, has more, up to a cap."""
+
+    def __init__(self, file: Path, secrets: Sequence[str]) -> None:
+        self.file, self.total = file, 0
+        self._secrets = [secret.encode() for secret in secrets]
+        self._start, self._end, self._unsaved, self._held = b"", b"", bytearray(), b""
+        self._saved = 0
+
+    def add(self, data: bytes) -> None:
+        """Empty data ends the stream. Until then, what could be the start of a key is held back."""
+        data, ended = self._held + data, not data
+        for secret in self._secrets:
+            data = data.replace(secret, REDACTED.encode())
+        partial = (n for secret in self._secrets for n in range(1, len(secret)) if data.endswith(secret[:n]))
+        cut = len(data) - (0 if ended else max(partial, default=0))
+        data, self._held = data[:cut], data[cut:]
+        self._unsaved += data[: max(0, MAX_SPILL_BYTES - self.total)]
+        self._start += data[: KEPT_BYTES - len(self._start)]
+        self._end = (self._end + data)[-KEPT_BYTES:]
+        self.total += len(data)
+        if len(self._unsaved) > 16 * KEPT_BYTES:
+            self.flush()
+
+    def release_short_ending(self) -> None:
+        """The command has exited, but its pipe can stay open a while. A few letters give no key away."""
+        if len(self._held) <= MAX_RELEASED_BYTES:
+            self.add(b"")
+
+    def flush(self) -> None:
+        unsaved, self._unsaved = self._unsaved, bytearray()
+        over = self.total - MAX_SPILL_BYTES
+        end = b"\n[... past the cap, only the end is kept ...]\n" + self._end[-over:] if over > 0 else b""
+        with suppress(OSError):  # On a full disk the journal stops the agent, with a clear message.
+            private_folder(self.file.parent)
+            with open(os.open(self.file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(self._saved)
+                file.write(unsaved + end)
+            self._saved += len(unsaved)
+
+    def text(self, since: int = 0) -> str:
+        """All from byte `since`, or as much of its start and end as is in memory."""
+        return decode(self.kept(since))
+
+    def kept(self, since: int) -> bytes:
+        wanted = self.total - since
+        if wanted <= len(self._end):
+            return self._end[len(self._end) - wanted :]
+        start = self._start[since:]
+        return start + self._end[max(0, len(start) + len(self._end) - wanted) :]
+
+
+def decode(output: bytes) -> str:
+    return as_shown(output.decode(errors="replace"))
+
+
+def saved_output(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(KEPT_BYTES)
+            stream.seek(max(len(start), file.stat().st_size - KEPT_BYTES))
+            return decode(start + stream.read())
+    except OSError:
+        return ""
