@@ -29,7 +29,7 @@ class Item:
     result: ToolResult | None = None
     started: bool = False  # Its call has been marked as begun.
     is_final: bool = True  # Otherwise a later row will still change it.
-    at_ms: int = 0  # when the row that began it was saved, if a row did
+    at_ms: int = 0  # when it happened, if that is known
 
 
 class Transcript:
@@ -47,7 +47,7 @@ class Transcript:
         for row in rows:
             self.last_seq = row.seq
             for item in self._turn_to(row.agent_id) + self._fold(row):
-                item.at_ms = row.at_ms
+                item.at_ms = item.at_ms or row.at_ms
                 items.append(item)
         return items + self._turn_to(newest_id)
 
@@ -102,7 +102,10 @@ class Transcript:
         else:
             text = describe_fork(record)
         self._resume_marker = Item("marker", text, is_final=False)
-        return [*items, self._resume_marker]
+        items.append(self._resume_marker)
+        for item in items:
+            item.at_ms = int(record.created_at * 1000)  # Its first row comes later.
+        return items
 
 
 def status_item(record: AgentRecord) -> Item:
