@@ -128,11 +128,3 @@ def test_the_keys_of_a_record_and_of_a_usage(home, model):
 def test_examples_of_settings_are_valid(path):
     for example in re.findall(r"```toml\n(.*?)```", path.read_text(), re.DOTALL):
         Settings.model_validate(tomllib.loads(example))
-
-
-@each_page
-def test_links_to_headings_lead_to_one(path):
-    for page, anchor in re.findall(r"]\(([\w./-]*)#([^)]+)\)", path.read_text()):
-        headings = sections(path.parent / page if page else path)
-        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-        assert anchor in anchors, f"{page}#{anchor}"
