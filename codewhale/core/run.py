@@ -237,12 +237,18 @@ class AgentRun(BaseModel):
         self.usage += reply.usage
         if reply.tool_calls:
             # A choice that stayed forced would never let the model answer.
-            self.tool_choice = "none" if self.tool_choice == "none" else "auto"
+            if self.tool_choice not in ("none", "auto"):
+                self.tool_choice = "auto"
         elif correction := _correction(reply):
             self.invalid_turns += 1
             self._append(UserMessage(text=correction, source="system"))
         else:
             self.invalid_turns = 0
+
+    def _is_only_call(self, call_id: str) -> bool:
+        if not self.messages or (last := self.messages[-1]).role != "assistant":
+            return False
+        return [call.id for call in last.tool_calls] == [call_id]
 
     def _pending_ids(self) -> _PendingIds:
         pending = self._pending
@@ -253,6 +259,13 @@ class AgentRun(BaseModel):
         return pending
 
     def _add_result(self, result: ToolResult) -> None:
+        if self._is_only_call(
+            result.call_id
+        ):  # Most turns have one, and then nothing needs tracking or sorting.
+            self._append(result)
+            self.started.pop(result.call_id, None)
+            self.invalid_turns = self.invalid_turns + 1 if result.invalid else 0
+            return
         pending = self._pending_ids()
         if result.call_id not in pending.ids:
             raise ProtocolError(f"The call {result.call_id!r} is not pending.")
