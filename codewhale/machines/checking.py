@@ -12,8 +12,9 @@ async def describe_machine(settings: Machine, environment: dict[str, str]) -> tu
     await link.open(_ignore)
     await link.close()
     facts = {key: one_line(str(value), 80) for key, value in link.facts.items() if value}
-    if settings.ray:
-        return f"a Ray cluster with {facts.get('cluster')}", True
+    if "cluster" in facts:
+        warning = f", but {facts['warning']}" if "warning" in facts else ""
+        return f"a Ray cluster with {facts['cluster']}{warning}", not warning
     text = f"codewhale {facts['version']} on {facts.get('system')}, "
     text += (
         f"with {facts['sandbox']}"

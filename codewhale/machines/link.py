@@ -135,6 +135,8 @@ class Link:
                 f"it has version {one_line(theirs)} of codewhale, and this is {__version__} (protocol {PROTOCOL}). "
                 "Install the same on both"
             )
+        if refusal := self.facts.get("refusal"):  # A bridge says so if it cannot reach its cluster.
+            raise MachineError(one_line(str(refusal), 400))
 
     async def _why_it_ended(self, noise: bytearray) -> str:
         with anyio.move_on_after(2):
