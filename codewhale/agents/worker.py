@@ -78,7 +78,7 @@ class Worker(InnerHook):
 
     async def prepare(self) -> None:
         """Wait for a slot, fold the history into a run, and set up the hooks."""
-        await self._take_slot(then=self.workplace.enter)
+        await self._take_slot(then=lambda: self.workplace.enter(self.free_slot))
         team, record = self._team, self.record
         if setup := team.config.settings.worktrees.setup:
             await self._worktree_commands().set_up(setup)
@@ -191,13 +191,17 @@ class Worker(InnerHook):
         )
 
     async def _take_slot(self, then: Callable[[], Awaitable[None]] | None = None) -> None:
-        """It counts as running only after `then`."""
-        if not self.record.is_root:
-            await self._slots.acquire()
-            self._has_slot = True
+        """It counts as running only after `then`, which may give the slot up meanwhile."""
+        await self._wait_for_slot()
         if then:
             await then()
+            await self._wait_for_slot()
         await self._set_status("running")
+
+    async def _wait_for_slot(self) -> None:
+        if not self.record.is_root and not self._has_slot:
+            await self._slots.acquire()
+            self._has_slot = True
 
     async def _set_status(self, status: Status) -> None:
         self.record.status = status

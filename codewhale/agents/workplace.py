@@ -1,5 +1,6 @@
 """Where an agent's tool calls run: here, or on another machine. This is the one place that tells the two apart."""
 
+from collections.abc import Callable
 from typing import Any
 
 from codewhale.core.records import AgentRecord
@@ -20,10 +21,12 @@ class Workplace:
         """Of the worktree's copy on a machine, which is new if that has been made anew. Here it is empty."""
         return self._placement.mirror.copy_id if self._placement else ""
 
-    async def enter(self) -> None:
+    async def enter(self, free_slot: Callable[[], None]) -> None:
         """On a machine, this waits until there is room and the files have arrived."""
         spec = self._record.spec
         if spec.machine and spec.worktree:
+            if await self._fleet.is_pool(spec.machine):
+                free_slot()  # Those that have the room may need a slot before they can give the room back.
             self._placement = await self._fleet.place(spec.machine, spec.worktree, self.context)
             await self._placement.join()
 

@@ -46,6 +46,10 @@ class Fleet:
         self._fit: dict[str, bool] = {}
         self.tasks: TaskGroup | None = None  # the session's, in which the links run
 
+    async def is_pool(self, machine: str) -> bool:
+        with parking(machine):
+            return "cluster" in (await self._link(machine)).facts
+
     async def place(self, machine: str, worktree: Worktree, context: ToolContext) -> Placement:
         """It returns once the machine has the agent's files. `release` has to follow."""
         shared, agent_id = self._shared[machine, worktree.path], context.gate.agent_id
@@ -70,11 +74,14 @@ class Fleet:
                 await _close(mirror)
 
     async def _open(self, machine: str, worktree: Worktree, context: ToolContext) -> Mirror:
+        parent = self._shared[machine, worktree.source]
+        async with parent.lock:  # A parent that was resumed with this child may still be waiting for room.
+            beside = parent.mirror.id if parent.mirror else None
         with parking(machine):
             link = await self._link(machine)
             mirror = Mirror(link.peer, worktree, context.gate.rights, self._files, self._tools, self._fit)
             try:
-                await mirror.open(self._config.root, machine)
+                await mirror.open(self._config.root, machine, beside)
             except BaseException:
                 await _close(mirror)
                 raise

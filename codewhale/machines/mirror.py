@@ -58,11 +58,12 @@ class Mirror:
             raise MachineError("its copy of the files is no longer the same as the worktree")
         return await self._peer.request(self.id, kind, fields, data)
 
-    async def open(self, project: Path, machine: str) -> None:
-        """It waits for as long as a pool has no room."""
+    async def open(self, project: Path, machine: str, beside: str | None) -> None:
+        """It waits for as long as a pool has no room, unless it can share that of the mirror `beside`."""
         names = {"project": _short_hash(str(project)), "name": _short_hash(f"{machine} {self._root}")}
         sandbox = self._rights.policy.sandbox.settings.model_dump()
-        self.far_root = str((await self.request("open", {**names, "sandbox": sandbox})).head["root"])
+        opened = await self.request("open", {**names, "sandbox": sandbox, "beside": beside})
+        self.far_root = str(opened.head["root"])
         if (
             not self.far_root.startswith("/") or len(self.far_root) < 16
         ):  # It is replaced in all that comes back.
