@@ -35,6 +35,7 @@ _CREDENTIALS = (
     ".cache/huggingface/stored_tokens", ".local/share/keyrings", ".local/share/uv/credentials", ".mozilla",
     ".bash_history", ".zsh_history", "Library/Keychains", ".claude.json", ".claude/.credentials.json",
     ".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json", ".pi/agent/auth.json",
+    ".ray",
 )  # fmt: skip
 _CREDENTIALS_IN_CONFIG = (
     "gcloud", "gh", "glab-cli", "git/credentials", "github-copilot", "op", "rclone", "sops", "google-chrome",
