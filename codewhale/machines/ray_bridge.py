@@ -36,19 +36,20 @@ async def main(address: str, cpus: float) -> None:
     else:
         nodes = ray_cluster.cpus_of_nodes()
         writer.write(greeting(cluster=_describe(nodes, cpus), warning=_why_no_room(nodes, cpus)))
-        await _Bridge(writer, cpus).serve(reader)
+        await _Bridge(writer, address, cpus).serve(reader)
     os._exit(0)  # Ray's own way out waits for a head that may be gone.
 
 
 class _Bridge:
-    def __init__(self, writer: asyncio.StreamWriter, cpus: float) -> None:
-        self._writer, self._cpus = writer, cpus
+    def __init__(self, writer: asyncio.StreamWriter, address: str, cpus: float) -> None:
+        self._writer, self._address, self._cpus = writer, address, cpus
         self._workspaces: dict[str, RayWorkspace] = {}
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
         """However the link to home ends, every workspace ends with it."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._ping_home)
+            tasks.start_soon(self._end_if_head_is_lost, tasks.cancel_scope)
             with suppress(
                 EOFError, OSError, BadFrameError
             ):  # Silence is a `TimeoutError`, and so an `OSError`.
@@ -105,6 +106,21 @@ class _Bridge:
             workspace.scope.cancel()
             await workspace.freed.wait()
         await self._send_home(Frame({"workspace": workspace_id, **reply}))
+
+    async def _end_if_head_is_lost(self, everything: anyio.CancelScope) -> None:
+        """After a minute without its head Ray would end this process, and nobody would be told why."""
+        last_answer = anyio.current_time()
+        while anyio.current_time() - last_answer < SILENCE_SECONDS:
+            await anyio.sleep(PING_SECONDS)
+            with suppress(MachineError):
+                await anyio.to_thread.run_sync(
+                    ray_cluster.check_that_head_listens, self._address, abandon_on_cancel=True
+                )
+                last_answer = anyio.current_time()
+        why = f"the Ray head at {self._address} has not answered for {SILENCE_SECONDS} s"
+        for workspace_id in list(self._workspaces):
+            await self._send_home(Frame({"workspace": workspace_id, "lost": why}))
+        everything.cancel()
 
     async def _ping_home(self) -> None:
         while True:

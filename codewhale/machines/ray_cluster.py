@@ -21,13 +21,25 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy  # noq
 
 
 def join(address: str) -> None:
-    _check_that_head_listens(address)
+    check_that_head_listens(address)
     os.chdir("/")  # Ray puts its driver's folder on the import path of every actor.
     try:
         ray.init(address, log_to_driver=False, logging_level="error")
     except Exception as error:
         raise MachineError(_why_not_joined(address, error)) from error
     ray.cloudpickle.register_pickle_by_value(ray_actor)
+
+
+def check_that_head_listens(address: str) -> None:
+    """Ray would try for minutes. It also takes addresses such as "local", at which it starts a cluster."""
+    if not (match := re.fullmatch(r"\[?([^/\s]+?)\]?:(\d{1,5})", address)):
+        raise MachineError(f"{address!r} is not the address of a Ray head. Write HOST:PORT, as in head:6379")
+    try:
+        socket.create_connection((match[1], int(match[2])), CONNECTING_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise MachineError(
+            f"no Ray head answers at {address} ({getattr(error, 'strerror', None) or error})"
+        ) from error
 
 
 def cpus_of_nodes() -> list[float]:
@@ -55,18 +67,6 @@ _ACTOR: Any = ray.remote(
     # Ray's default is 15. Commands would inherit it, and only root can take it back.
     runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
 )(ray_actor.WorkerActor)
-
-
-def _check_that_head_listens(address: str) -> None:
-    """Ray would try for minutes. It also takes addresses such as "local", at which it starts a cluster."""
-    if not (match := re.fullmatch(r"\[?([^/\s]+?)\]?:(\d{1,5})", address)):
-        raise MachineError(f"{address!r} is not the address of a Ray head. Write HOST:PORT, as in head:6379")
-    try:
-        socket.create_connection((match[1], int(match[2])), CONNECTING_SECONDS).close()
-    except (OSError, UnicodeError) as error:
-        raise MachineError(
-            f"no Ray head answers at {address} ({getattr(error, 'strerror', None) or error})"
-        ) from error
 
 
 def _why_not_joined(address: str, error: Exception) -> str:

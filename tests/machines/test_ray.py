@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import struct
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -10,10 +12,11 @@ from pathlib import Path
 import pytest
 
 import codewhale
+from codewhale.machines.frames import Frame
 from tests.support import home as homes
 from tests.support.calls import control, sh, spawn, write
 from tests.support.home import PROGRAM, Home, until
-from tests.support.ray_cluster import ADDRESS, Cluster, why_no_cluster
+from tests.support.ray_cluster import ADDRESS, RAY_SETTINGS, Cluster, why_no_cluster
 from tests.support.server import Say
 
 slow = pytest.mark.skipif(not os.environ.get("CODEWHALE_SLOW_TESTS"), reason="set CODEWHALE_SLOW_TESTS=1")
@@ -52,6 +55,7 @@ def home(tmp_path, cluster, model, monkeypatch):
     yield home
     cluster.kill(cluster.processes("-m codewhale") + cluster.processes(LONG))
     for process in home.processes:
+        process.kill()
         process.communicate()
 
 
@@ -59,8 +63,8 @@ def use_pool(home, extra="", address=ADDRESS):
     home.settings(f'[machines.pool]\nray = "{address}"\n{extra}')
 
 
-def start(home):
-    return home.start("exec", "--mode", "full", "go")
+def start(home, mode="full"):
+    return home.start("exec", "--mode", mode, "go")
 
 
 def finish(process):
@@ -91,6 +95,20 @@ def test_a_child_works_on_a_node_with_nothing_of_rays_and_its_files_come_home(ho
     assert (home.repo / "copy").read_bytes() == (home.repo / "large").read_bytes()
 
 
+@slow
+def test_in_edit_mode_the_nodes_sandbox_holds_and_hides_rays_token(home, model, cluster):
+    for node in "ab":
+        (cluster.folder / node / ".ray").mkdir(exist_ok=True)
+        (cluster.folder / node / ".ray/auth_token").write_text(RAY_SETTINGS["RAY_AUTH_TOKEN"])
+    model.plan("root", [spawn("kid", machine="pool")])
+    model.plan("kid", [sh(f"echo $NODE; cat $HOME/.ray/*; touch {home.folder}/outside")])
+    finish(start(home, "edit"))
+    (result,) = model.last("kid").results
+    assert (
+        result.split()[0] in ("a", "b") and "CANARY" not in result and not (home.folder / "outside").exists()
+    )
+
+
 def test_a_child_with_no_room_is_queued_can_be_stopped_and_runs_once_there_is_room(home, model):
     go_on = threading.Event()
     names = ["a", "b", "c", "d"]
@@ -104,6 +122,38 @@ def test_a_child_with_no_room_is_queued_can_be_stopped_and_runs_once_there_is_ro
     finish(running)
     assert model.last(waiting).results[0] in "ab" and not model.of(stopped)
     assert children(home)[stopped]["status"] == "interrupted"
+
+
+@slow
+def test_the_bridge_answers_the_cancel_of_an_open_that_waits(home, cluster):
+    """Home would give up on the answer after some seconds, so only the frames show this."""
+    command = [*home.program[: -len(PROGRAM)], sys.executable, "-m", BRIDGE, ADDRESS, "1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bridge:
+
+        def send(**head):
+            bridge.stdin.write(Frame(head).encode())
+            bridge.stdin.flush()
+
+        def next_reply():
+            while True:
+                head_size, _ = struct.unpack(">II", bridge.stdout.read(8))
+                if head := json.loads(bridge.stdout.read(head_size)):
+                    return head
+
+        bridge.stdout.readline()
+        for name in "abc":
+            send(workspace=name, kind="open", id=name, project="0", name=name, sandbox={})
+        (waiting,) = set("abc") - {next_reply()["reply_to"], next_reply()["reply_to"]}
+        send(workspace=waiting, cancel=waiting)
+        assert next_reply() == {"workspace": waiting, "reply_to": waiting, "error": "It was cancelled."}
+
+
+@slow
+def test_a_command_may_be_silent_for_longer_than_a_link(home, model):
+    model.plan("root", [spawn("kid", machine="pool")])
+    model.plan("kid", [sh("sleep 45; echo through")])
+    finish(start(home))
+    assert model.last("kid").results == ["through"]
 
 
 def test_a_parent_that_fills_the_pool_does_not_wait_for_ever_for_its_children(home, model):
@@ -242,6 +292,11 @@ def kill_head(cluster, node):
     cluster.kill(cluster.processes("gcs_server"))
 
 
+def kill_all_on_the_head(cluster, node):
+    """With it goes the node through which the bridge has joined."""
+    cluster.kill(cluster.processes("raylet/raylet", "head") + cluster.processes("gcs_server"))
+
+
 def kill_bridge(cluster, node):
     cluster.kill(cluster.processes(BRIDGE))
 
@@ -264,7 +319,9 @@ def freeze_codewhale(cluster, node):
         process.suspend()
     until(lambda: not cluster.processes(LONG))
     for process in frozen:
+        parent = process.parent()  # nsenter stops itself when its child is stopped.
         process.resume()
+        parent.resume()
 
 
 @pytest.mark.parametrize(
@@ -277,7 +334,8 @@ def freeze_codewhale(cluster, node):
         pytest.param(freeze_bridge, "silent for 40 s", marks=slow),
         pytest.param(freeze_actor, "silent for 40 s", marks=slow),
         pytest.param(freeze_codewhale, "the machine pool", marks=slow),
-        pytest.param(kill_head, "the machine pool", marks=slow),
+        pytest.param(kill_head, "has not answered for 30 s", marks=slow),
+        pytest.param(kill_all_on_the_head, "the machine pool", marks=slow),
         (kill_node, "Ray lost the node"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
@@ -299,9 +357,8 @@ def test_no_step_is_lost_or_repeated_and_a_followup_goes_on(home, model, cluster
     until(lambda: not cluster.processes(LONG) and not cluster.processes("-m codewhale worker"))
     kid = children(home)["kid"]
     assert kid["status"] == "interrupted" and reason in kid["reason"]
-    print(kid["reason"])
 
-    if mishap is kill_head:
+    if mishap in (kill_head, kill_all_on_the_head):
         cluster.start_missing_nodes()
     home.cli("followup", "kid", "go on", "--mode", "full")
     *_, cut_off, after = model.last("kid").results

@@ -55,9 +55,11 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="ray", dir="/var/tmp"))  # short, for Ray's sockets
         self._cpus = {"head": 0, "a": cpus_of_each, "b": cpus_of_each}
         self._path = os.environ["PATH"]
+        # bubblewrap covers parts of /proc, and a node's sandbox may mount its own only if a whole one is in sight.
+        whole_proc = ["--bind", "/proc", str(self.folder / "proc")]
         reading, writing = os.pipe()
         self._bwrap = subprocess.Popen(
-            [*NAMESPACES, "--info-fd", str(writing), "sh", "-c", "echo ready; exec cat"],
+            [*NAMESPACES, *whole_proc, "--info-fd", str(writing), "sh", "-c", "echo ready; exec cat"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=[writing],
