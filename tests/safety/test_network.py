@@ -2,6 +2,7 @@
 
 import re
 import socket
+import subprocess
 import sys
 import threading
 import urllib.request
@@ -265,3 +266,14 @@ async def test_without_nsenter_commands_still_run_and_the_user_is_told(home, kin
     monkeypatch.setattr("codewhale.safety.sandbox.sandbox.find_program", lambda *_: None)
     assert await home.results(sh("touch f"), sh("touch g"), mode="edit") == ["(no output)"] * 2
     assert ["nsenter is not installed" in notice for notice in home.notices] == [True]
+
+
+@under("bubblewrap")
+def test_commands_still_run_in_a_container_that_masks_part_of_proc(home, model, kind):
+    masked = ["unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /proc/version && exec "$@"', "sh"]
+    if subprocess.run([*masked, "true"], capture_output=True).returncode:
+        pytest.skip("only root can mask a part of /proc")
+    home.program = [*masked, *home.program]
+    model.plan("root", [sh("touch f")])
+    assert "reach neither one another nor any host" in home.cli("exec", "--mode", "edit", "go").stderr
+    assert home.has("f")

@@ -54,6 +54,10 @@ class Namespaces:
             self.join.append("--net")
         if subprocess.run([*self.join, nsenter, "--version"], capture_output=True).returncode:
             raise OSError("nsenter could not join a namespace")
+        # Where a container masks parts of /proc, root may mount a new one, but not from a user namespace.
+        inner = [bwrap, "--ro-bind", "/", "/", "--unshare-pid", "--proc", "/proc", nsenter, "--version"]
+        if subprocess.run([*self.join, *inner], capture_output=True).returncode:
+            raise OSError("bubblewrap cannot start inside a lasting namespace")
 
     @property
     def alive(self) -> bool:
