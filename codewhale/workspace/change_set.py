@@ -100,6 +100,9 @@ def _stage_and_replace(swaps: Sequence[Swap], read: Read, set_id: str) -> None:
             raise ToolError(
                 f"{swap.path} was changed just now, so nothing was written. Look at it and try again."
             )
+        if swap.after and os.path.realpath(swap.path.parent) != str(swap.path.parent):
+            # The link may be one that this very set has made.
+            raise ToolError(f"{swap.path.parent} is not a folder, so nothing was changed.")
         if swap.after:
             _put_in_place(drafts[swap.path], swap)
         else:
