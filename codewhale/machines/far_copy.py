@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from codewhale.config.paths import data_folder, private_folder, remove_tree
-from codewhale.core.errors import UsageError
+from codewhale.core.errors import MachineError, UsageError
 from codewhale.machines.frames import MAX_FILE_BYTES
 from codewhale.machines.transfer import Files, Tracker
 from codewhale.workspace import change_set, trees
@@ -37,6 +37,7 @@ class FarCopy:
         self.root = self.folder / "files"
         self.contents = Contents(self.project / "contents.db", name)
         self._environment = environment
+        self._made = self.folder / "made"  # It holds the copy's id, once the copy is whole.
         self._lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         self._complete: set[str] = set()  # trees of which nothing is missing
 
@@ -72,19 +73,24 @@ class FarCopy:
             self.root, self.contents, MAX_FILE_BYTES, lambda _: False, self._environment, wanted
         )
         self._tracker = Tracker(self.root, self.contents, tree)
-        made = self.folder / "made"
-        if made.exists() and self.root.is_dir():
+        if self._exists():
             difference = trees.compare(self.contents, self._scanner.snapshot(), tree)
             files = {name: new for name, (_, new) in difference.files.items()}
             self._write(files | {name: wanted[name] for name in difference.left_out if name in wanted})
         else:
+            self._made.unlink(missing_ok=True)
             remove_tree(self.root)
             self.root.mkdir()
             trees.write_out(self.contents, tree, self.root)
             with suppress(UsageError, OSError):  # Without git, the files are enough.
                 self._give_repository(base)
-            made.write_text(os.urandom(4).hex())
-        return made.read_text()
+            self._made.write_text(os.urandom(4).hex())
+        return self._made.read_text()
+
+    def check_still_there(self) -> None:
+        """Home must not take a lost disk for the agent's having deleted every file."""
+        if not self._exists():
+            raise MachineError(f"its copy of the files has gone from {self.folder}")
 
     def change(self, files: Files) -> None:
         self._write(files)
@@ -93,13 +99,28 @@ class FarCopy:
     def take_changes(self, also: Iterable[str]) -> tuple[Files, list[str]]:
         """What home has not heard of, and the changed files that are too large to travel."""
         before, tree = self._tracker.tree, self._scanner.snapshot()
+        self.check_still_there()
         left_out = trees.compare(self.contents, before, tree).left_out
         too_large = [name for name in left_out if _size(self.root / name) > MAX_FILE_BYTES]
-        return self._tracker.take_changes(tree, also), too_large
+        # These were ignored or too large, and are so no longer.
+        taken_in = [name for path in left_out for name in self._kept_files(tree, path)]
+        return self._tracker.take_changes(tree, [*also, *taken_in]), too_large
 
     def close(self) -> None:
         self.contents.close()
         os.close(self._lock)
+
+    def _exists(self) -> bool:
+        return self._made.exists() and self.root.is_dir()
+
+    def _kept_files(self, tree: str, path: str) -> list[str]:
+        """Those at or below this path whose bytes the tree has."""
+        entry = FileState(trees.FOLDER, tree)
+        for name in path.split("/"):
+            entry = trees.read_listing(self.contents, entry.hash).get(name, FileState(trees.LEFT_OUT, ""))
+        is_folder = entry.mode == trees.FOLDER
+        files = trees.files_in(self.contents, entry.hash, f"{path}/") if is_folder else [(path, entry)]
+        return [name for name, state in files if state.mode != trees.LEFT_OUT]
 
     def _write(self, files: Files) -> None:
         swaps = [Swap(self.root / name, read_state(self.root / name), state) for name, state in files.items()]

@@ -93,6 +93,7 @@ class FarWorkspace:
         self._agents[agent_id] = FarAgent(self._copy.root, terms, self._sandbox, self._tools, ask, tell)
 
     async def _call(self, agent: FarAgent, fields: Json) -> Json:
+        self._copy.check_still_there()
         answer: Json = {}
         try:
             answer["result"] = (await agent.run(fields)).model_dump(mode="json")

@@ -54,7 +54,10 @@ class Fleet:
         """It returns once the machine has the agent's files. `release` has to follow."""
         shared, agent_id = self._shared[machine, worktree.path], context.gate.agent_id
         async with shared.lock:
-            if not shared.mirror or shared.mirror.is_lost:
+            if (lost := shared.mirror) and lost.is_lost:
+                shared.mirror = None
+                await _close(lost)  # Other agents may not have noticed yet, and it holds the copy.
+            if not shared.mirror:
                 shared.mirror, shared.agents = await self._open(machine, worktree, context), set()
             placement = self._placements[shared.mirror.id, agent_id] = Placement(
                 machine, shared.mirror, context
@@ -140,4 +143,4 @@ def known_machine(name: str, machines: Mapping[str, Machine]) -> str | None:
 
 async def _close(mirror: Mirror) -> None:
     with anyio.move_on_after(LEAVING_SECONDS, shield=True), suppress(CodewhaleError):
-        await mirror.request("close", {})
+        await mirror.close()

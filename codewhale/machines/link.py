@@ -23,8 +23,9 @@ from codewhale.machines.peer import Handler, Peer
 GREETING_SECONDS = 60
 PROMPT_SECONDS = 2  # A question that stands for so long is waiting for an answer.
 MAX_NOISE_BYTES = 64_000
-_PROMPT = re.compile(rb"(password|passphrase|verification code|\(yes/no)[^\n]*\Z", re.IGNORECASE)
-_NO_LOGIN = re.compile("permission denied \\(|password|passphrase|host key verification", re.IGNORECASE)
+# A banner may speak of passwords too, but it does not end like a question.
+_PROMPT = re.compile(rb"(password|passphrase|verification code|\(yes/no)[^\n]*[:?] *\Z", re.IGNORECASE)
+_NO_LOGIN = re.compile("permission denied \\(|password|passphrase", re.IGNORECASE)
 
 
 class Link:
@@ -147,6 +148,10 @@ class Link:
             return "its version of codewhale is too old to be a worker. Install the same on both"
         if code == 127:
             return f"a program was not found there. Install codewhale on it, or give its whole path{said}"
+        if b"HOST IDENTIFICATION HAS CHANGED" in self._complaints:
+            return "its host key has changed, so ssh refuses it. Log in to it by hand to see ssh's warning"
+        if b"Host key verification failed" in self._complaints:
+            return "its host key is not known here. Log in to it once by hand, and check the key"
         if _NO_LOGIN.search(self.last_complaint()):
             return self._needs_login("")
         return f"its command ended with exit code {code} before a worker answered{said}"

@@ -54,9 +54,22 @@ class Mirror:
         return self._has_diverged or bool(self._peer.why_lost(self.id))
 
     async def request(self, kind: str, fields: Json, data: bytes = b"") -> Frame:
-        if self._has_diverged and kind not in ("leave", "close"):
-            raise MachineError("its copy of the files is no longer the same as the worktree")
-        return await self._peer.request(self.id, kind, fields, data)
+        if kind not in ("leave", "close"):
+            self._check_same()
+        try:
+            return await self._peer.request(self.id, kind, fields, data)
+        except (
+            ToolError
+        ):  # A tool's own failure is a result, so this is the worker's, and nobody knows what it left.
+            self._has_diverged = True
+            raise
+
+    async def close(self) -> None:
+        """The worker ends the commands there, and lets go of the copy."""
+        if self._peer.why_lost(self.id):  # A link that was only frozen may still deliver this.
+            self._peer.request_without_waiting(self.id, "close")
+        else:
+            await self.request("close", {})
 
     async def open(self, project: Path, machine: str, beside: str | None) -> None:
         """It waits for as long as a pool has no room, unless it can share that of the mirror `beside`."""
@@ -111,6 +124,15 @@ class Mirror:
                     {name: state for name, state in files.items() if name not in refused}
                 )
         return refused
+
+    async def wait_for_others_pull(self) -> None:
+        """An agent that shares the worktree may be bringing home what this one has changed."""
+        async with self._lock:
+            self._check_same()
+
+    def _check_same(self) -> None:
+        if self._has_diverged:
+            raise MachineError("its copy of the files is no longer the same as the worktree")
 
     @contextmanager
     def _all_the_way(self) -> Iterator[None]:

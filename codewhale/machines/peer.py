@@ -24,6 +24,7 @@ class Peer:
         self._waiting: dict[int, tuple[str, asyncio.Future[Frame]]] = {}  # with each one's workspace
         self._handling: dict[tuple[str, object], anyio.CancelScope] = {}
         self._lost: dict[str, str] = {}  # why, by workspace
+        self._frames_heard = 0
         self.ended: str | None = None  # why
 
     async def serve(self, silence: float) -> str:
@@ -34,6 +35,7 @@ class Peer:
             try:
                 while True:
                     frame = await read_frame(self._reader, silence)
+                    self._frames_heard += 1
                     if scope := self._take(frame):
                         tasks.start_soon(self._answer, frame, scope)
             except TimeoutError:
@@ -56,6 +58,9 @@ class Peer:
         if not self._writer.transport.get_write_buffer_size():
             self._send(Frame({"workspace": workspace, "kind": kind, **fields}))
 
+    def request_without_waiting(self, workspace: str, kind: str) -> None:
+        self._send(Frame({"workspace": workspace, "kind": kind, "id": next(self._ids)}))
+
     async def request(self, workspace: str, kind: str, fields: Json, data: bytes = b"") -> Frame:
         """A refusal is a `ToolError`. When this is cancelled, it waits until the other end has stopped."""
         if why := self.why_lost(workspace):
@@ -67,8 +72,11 @@ class Peer:
             reply: Frame = await asyncio.shield(answer)
         except asyncio.CancelledError:
             self._send(Frame({"workspace": workspace, "cancel": request_id}))
+            heard = self._frames_heard
             with anyio.move_on_after(CANCEL_SECONDS, shield=True):
                 await asyncio.shield(answer)
+            if self._frames_heard == heard and not answer.done():  # Not even a ping has come.
+                self._lose(workspace, f"the link was silent for {CANCEL_SECONDS:g} s after an interrupt")
             raise
         finally:
             del self._waiting[request_id]
@@ -89,8 +97,7 @@ class Peer:
             if scope := self._handling.get((workspace, head["cancel"])):
                 scope.cancel()
         elif "lost" in head:  # A bridge says so of one workspace, while the link goes on.
-            self._lost[workspace] = str(head["lost"])
-            self._fail(workspace.__eq__, self._lost[workspace])
+            self._lose(workspace, str(head["lost"]))
         elif "kind" in head:
             scope = self._handling[workspace, head.get("id")] = anyio.CancelScope()
             return scope
@@ -112,6 +119,10 @@ class Peer:
             self._handling.pop((workspace, request_id), None)
         if request_id is not None:
             self._send(Frame({**reply.head, "workspace": workspace, "reply_to": request_id}, reply.data))
+
+    def _lose(self, workspace: str, why: str) -> None:
+        self._lost[workspace] = why
+        self._fail(workspace.__eq__, why)
 
     def _fail(self, is_lost: Callable[[str], bool], why: str) -> None:
         for workspace, answer in self._waiting.values():

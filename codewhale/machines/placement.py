@@ -97,6 +97,8 @@ class Placement:
                 del self._calls[call.mark.key]
             self._has_jobs |= bool(answer["has_jobs"])
             refused = await self._pull(made_by) if answer["has_changes"] else []
+            if may_write:
+                await self.mirror.wait_for_others_pull()
             result = self._result(call, self._as_at_home(answer), refused)
         self._context.recall(result)
         return result
@@ -173,12 +175,19 @@ class Placement:
         return with_path_replaced(value, self.mirror.far_root, str(self._rights.root))
 
 
+class _ChangedFile(Frozen):
+    path: Str
+    before: Str | None
+    after: Str | None
+
+
 class _Details(Frozen):
     """All that the tools on a machine keep beside a result."""
 
     path: Str = ""
     seen: Str | None = None
     known: dict[Str, Str | None] = {}
+    files: list[_ChangedFile] = []
     diff: Str = ""
 
 
@@ -214,5 +223,7 @@ def parking(machine: str) -> Iterator[None]:
         raise MachineError(
             f"the machine {machine} cannot be used: {str(error).removesuffix('.')}."
         ) from error
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except OSError as error:
+        raise MachineError(f"files cannot be exchanged with the machine {machine}: {error}.") from error
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise MachineError(f"the machine {machine} sent something unreadable: {error!r:.200}") from error

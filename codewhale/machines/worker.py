@@ -1,6 +1,7 @@
 """`codewhale worker`: the far end of a machine, on stdin and stdout."""
 
 import asyncio
+import os
 import platform
 import re
 import signal
@@ -25,6 +26,8 @@ def main() -> None:
         raise UsageError(
             "This is the far end of a machine, and takes no terminal. Name it in [machines.NAME] command, without ssh's -t."
         )
+    # With this set, bash would read ~/.bashrc before each command. It has been read once, for the worker.
+    os.environ.pop("SSH_CLIENT", None)
     anyio.run(_Worker().serve)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.machines.far import Far
+from tests.machines.sshd import Sshd, skip_unless_possible
 from tests.safety.conftest import kind, tmp_path  # noqa: F401
 
 
@@ -12,3 +13,12 @@ def far(home):
     machine = Far(home)
     yield machine
     machine.kill()
+
+
+@pytest.fixture
+def sshd(home, far):
+    """The same machine, reached by ssh."""
+    skip_unless_possible()
+    server = Sshd(home, far)
+    yield server
+    server.stop()

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sys
 from contextlib import suppress
 
 import psutil
@@ -48,6 +49,11 @@ class Far:
 
     def copies(self):
         return sorted(self.folder.glob(".local/share/codewhale/worker/*/copies/*/files"))
+
+
+def program_after(code):
+    """The real program, with this Python run first."""
+    return [sys.executable, "-c", f"{code}; import runpy; runpy.run_module('codewhale', run_name='__main__')"]
 
 
 async def results_of_kid(home, *steps, machine="far", mode="full"):

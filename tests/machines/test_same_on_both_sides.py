@@ -5,6 +5,8 @@ from functools import partial
 import psutil
 import pytest
 
+from codewhale.core.changes import content_hash
+from codewhale.store.replay import load_run
 from tests.machines.far import results_of_kid
 from tests.others.helpers import outcomes, save
 from tests.support.calls import edit, read, sh, spawn, write
@@ -127,3 +129,46 @@ async def test_an_interrupt_ends_the_command_and_keeps_what_it_had_written(home,
         assert not psutil.pid_exists(int(began.read_text()))
         await enter(session, "/merge kid")
     assert home.text("half") == "half\n"
+
+
+async def test_a_subfolders_instructions(home, far, model, machine):
+    for folder in ("read", "written"):
+        home.put(f"{folder}/AGENTS.md", f"RULES for {folder}")
+    home.put("read/a", "x")
+    await results_of_kid(home, [read("read/a")], [write("written/b")], [read("read/a")], machine=machine)
+    assert [asked.told.count("RULES") for asked in model.of("kid")] == [0, 1, 2, 2]
+
+
+async def test_hooks_run_at_home_on_the_files_of_the_step(home, far, model, machine):
+    home.put("format", 'cd "$(grep -o "\\"cwd[^,]*" | cut -d \\" -f 4)" && echo ${PLACE:-home} $(cat a) > a')
+    far.settings(
+        '[[hooks]]\nevent = "before_tool"\ntools = ["shell"]\ncommand = "! grep -q forbidden || exit 2"\n'
+        '[[hooks]]\nevent = "after_tool"\ntools = ["write"]\ncommand = "sh format"'
+    )
+    calls = [write("a", "raw"), read("a"), sh("cat a"), sh("touch forbidden")]
+    _, *seen, blocked = await results_of_kid(home, calls, machine=machine)
+    assert seen == ["1\thome raw", "home raw"] and "blocked by a hook" in blocked
+
+
+async def test_files_that_are_no_longer_ignored_are_merged(home, far, machine):
+    calls = [sh("mkdir -p build/sub; echo 1 > build/sub/a; echo 2 > b.local"), sh(": > .gitignore")]
+    await results_of_kid(home, calls, machine=machine)
+    home.cli("send", "/merge kid")
+    assert home.text("build/sub/a") + home.text("b.local") == "1\n2\n"
+
+
+async def test_a_file_and_a_folder_change_places(home, far, machine):
+    calls = [sh("mkdir a; touch a/b c"), sh("rm -r a c; mkdir c; echo 1 > c/d; ln -s c a"), sh("cat a/d")]
+    assert (await results_of_kid(home, calls, machine=machine))[-1] == "1"
+    home.cli("send", "/merge kid")
+    assert home.text("a/d") == "1\n"
+
+
+async def test_an_edits_result_names_the_versions_that_an_editor_shows(home, far, machine):
+    await results_of_kid(home, [write("new", "text")], machine=machine)
+    async with home.session(resume=True) as session:
+        kid = session.tree.resolve("kid")
+        _, run = await load_run(session.team.journal, kid.id)
+    (result,) = [message for message in run.messages if message.role == "tool"]
+    path = f"{kid.spec.workspace}/new"
+    assert result.details["files"] == [{"path": path, "before": None, "after": content_hash(b"text")}]
