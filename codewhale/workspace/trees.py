@@ -43,18 +43,27 @@ def files_in(contents: Contents, tree: str, prefix: str = "") -> Iterator[tuple[
             yield prefix + name, entry
 
 
-def write_out(contents: Contents, tree: str, folder: Path) -> None:
-    """Into a new folder, which nobody uses yet."""
+def write_out(contents: Contents, tree: str, folder: Path | str) -> None:
+    """Into a new folder, which nobody uses yet. A child waits for this, so it makes few calls for each file."""
     for name, state in read_listing(contents, tree).items():
-        path = folder / name
+        path = f"{folder}/{name}"
         if state.mode == FOLDER:
-            path.mkdir(exist_ok=True)
+            os.makedirs(path, exist_ok=True)
             write_out(contents, state.hash, path)
         elif state.is_link:
             os.symlink(contents.get(state.hash), path)
         elif state.mode != LEFT_OUT:
-            path.write_bytes(contents.get(state.hash))
-            path.chmod(stat.S_IMODE(state.mode))
+            _write_new(path, contents.get(state.hash), stat.S_IMODE(state.mode))
+
+
+def _write_new(path: str, content: bytes, mode: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+        os.fchmod(descriptor, mode)
+    finally:
+        os.close(descriptor)
 
 
 def add_hashes(contents: Contents, tree: str, hashes: set[str]) -> None:
