@@ -12,7 +12,7 @@ from pathlib import Path
 from codewhale.config.paths import data_folder, private_folder, remove_tree
 from codewhale.core.errors import MachineError, UsageError
 from codewhale.machines.frames import MAX_FILE_BYTES
-from codewhale.machines.transfer import Files, Tracker
+from codewhale.machines.transfer import Files, Tracker, entry_at
 from codewhale.workspace import change_set, trees
 from codewhale.workspace.change_set import Swap
 from codewhale.workspace.contents import Contents
@@ -115,9 +115,8 @@ class FarCopy:
 
     def _kept_files(self, tree: str, path: str) -> list[str]:
         """Those at or below this path whose bytes the tree has."""
-        entry = FileState(trees.FOLDER, tree)
-        for name in path.split("/"):
-            entry = trees.read_listing(self.contents, entry.hash).get(name, FileState(trees.LEFT_OUT, ""))
+        if not (entry := entry_at(self.contents, tree, path)):
+            return []
         is_folder = entry.mode == trees.FOLDER
         files = trees.files_in(self.contents, entry.hash, f"{path}/") if is_folder else [(path, entry)]
         return [name for name, state in files if state.mode != trees.LEFT_OUT]

@@ -96,9 +96,16 @@ class Mirror:
             await self._put(lacking)
         self.copy_id = str((await self.request("become", {"tree": tree, "base": base})).head["copy"])
 
-    async def push(self) -> None:
-        """Whatever has changed the worktree at home: an undo, a merge, a hook, or the user."""
+    async def push(self, only_for: Path | None = None) -> None:
+        """Whatever has changed the worktree at home: an undo, a merge, a hook, or the user.
+
+        A call that needs just one file says so, which as a rule saves looking at all the others.
+        """
         async with self._lock:
+            if only_for and only_for.is_relative_to(self._root):
+                name = str(only_for.relative_to(self._root))
+                if await anyio.to_thread.run_sync(self._tracker.is_file_up_to_date, name):
+                    return
             tree = await self._files.current_files(self._worktree)
             if self._tracker.is_up_to_date(tree):
                 return

@@ -23,6 +23,7 @@ from codewhale.safety.rights import is_under
 from codewhale.store.file_history import MadeBy
 from codewhale.tools.agent_command import with_notes
 from codewhale.tools.context import ToolContext
+from codewhale.tools.files import ReadArguments
 
 FAR_TOOLS = ("read", "write", "edit", "apply_patch", "shell", "job", "grep", "glob")
 _FILE_CHANGERS = ("write", "edit", "apply_patch")
@@ -80,9 +81,10 @@ class Placement:
             tool.name == "edit"
         ):  # One replacement is also kept as a list of one, which may not be given with it.
             fields["arguments"] = arguments.model_dump(mode="json", include={"path", "edits"})
+        only_for = self._rights.locate(arguments.path) if isinstance(arguments, ReadArguments) else None
         fields = self._as_there(fields) | {"agent": self._agent_id, "begun": call.begun, "limit": call.limit}
         with parking(self.machine):
-            await self.mirror.push()
+            await self.mirror.push(only_for)
             self._calls[call.mark.key] = call
             try:
                 answer = (

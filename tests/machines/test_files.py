@@ -106,6 +106,23 @@ async def test_what_changes_at_home_reaches_a_child_at_work(home, far, model):
     assert model.last("kid").results[1].startswith("from home\nls: cannot access")
 
 
+async def test_a_read_sees_what_has_changed_at_home(home, far, model):
+    """A read looks only at its own file at home, unless that has changed or leads elsewhere."""
+
+    def after_writing(name, text, call):
+        return lambda asked: Path(asked.results[0], name).write_text(text) and [call]
+
+    results = await results_of_kid(
+        home,
+        [sh("pwd; ln -s sums.py link; ln -s . here")],
+        after_writing("sums.py", "one", read("sums.py")),
+        after_writing("sums.py", "two", read("link")),
+        after_writing("sums.py", "three", read("here/sums.py")),
+        after_writing("new", "x", read(".")),
+    )
+    assert results[1:4] == ["1\tone", "1\ttwo", "1\tthree"] and "new" in results[4]
+
+
 async def test_a_childs_own_children_work_there_too(home, far, model):
     model.plan("helper", [sh("echo $PLACE > shared")])
     model.plan("apart", [sh("echo $PLACE > own")])
