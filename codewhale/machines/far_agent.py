@@ -83,8 +83,8 @@ class FarAgent:
         return bool(answer["is_allowed"])
 
     def _update(self, fields: Json) -> None:
-        if "terms" in fields:
-            self._take(Terms.model_validate(fields["terms"]))
+        if (terms := Terms.model_validate(fields["terms"])) != self._terms:
+            self._take(terms)
 
     def _take(self, terms: Terms) -> None:
         self._terms, self._policy.mode = terms, terms.mode

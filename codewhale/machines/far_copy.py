@@ -5,7 +5,6 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,9 +68,7 @@ class FarCopy:
         """Hold these files, and what is ignored. The id that comes back is new whenever the copy is."""
         self.contents.keep([tree, base], are_trees=True)
         wanted = dict(trees.files_in(self.contents, tree))
-        self._scanner = Scanner(
-            self.root, self.contents, MAX_FILE_BYTES, lambda _: False, self._environment, wanted
-        )
+        self._follow(set(wanted))
         self._tracker = Tracker(self.root, self.contents, tree)
         if self._exists():
             difference = trees.compare(self.contents, self._scanner.snapshot(), tree)
@@ -96,19 +93,33 @@ class FarCopy:
         self._write(files)
         self._tracker.note_received(files)
 
-    def take_changes(self, also: Iterable[str]) -> tuple[Files, list[str]]:
-        """What home has not heard of, and the changed files that are too large to travel."""
+    def take_changes(self, edited: list[str]) -> tuple[Files, list[str]]:
+        """What home has not heard of, and the changed files that are too large to travel.
+
+        `edited` were changed by a file tool. From now on they travel even if they are ignored.
+        """
         before, tree = self._tracker.tree, self._scanner.snapshot()
+        passed_over = [name for name in edited if not self._kept_files(tree, name)]
+        if ignored := {name for name in passed_over if os.path.lexists(self.root / name)}:
+            self._follow(self._followed | ignored)
+            tree = self._scanner.snapshot()
         self.check_still_there()
         left_out = trees.compare(self.contents, before, tree).left_out
         too_large = [name for name in left_out if _size(self.root / name) > MAX_FILE_BYTES]
         # These were ignored or too large, and are so no longer.
         taken_in = [name for path in left_out for name in self._kept_files(tree, path)]
-        return self._tracker.take_changes(tree, [*also, *taken_in]), too_large
+        return self._tracker.take_changes(tree, [*edited, *taken_in]), too_large
 
     def close(self) -> None:
         self.contents.close()
         os.close(self._lock)
+
+    def _follow(self, names: set[str]) -> None:
+        """Snapshots take these files, ignored or not."""
+        self._followed = names
+        self._scanner = Scanner(
+            self.root, self.contents, MAX_FILE_BYTES, lambda _: False, self._environment, names
+        )
 
     def _exists(self) -> bool:
         return self._made.exists() and self.root.is_dir()

@@ -26,6 +26,7 @@ MAX_NOISE_BYTES = 64_000
 # A banner may speak of passwords too, but it does not end like a question.
 _PROMPT = re.compile(rb"(password|passphrase|verification code|\(yes/no)[^\n]*[:?] *\Z", re.IGNORECASE)
 _NO_LOGIN = re.compile("permission denied \\(|password|passphrase", re.IGNORECASE)
+_IN_A_TERMINAL = "its command runs in a terminal, which garbles data. Leave out -t"
 
 
 class Link:
@@ -127,7 +128,7 @@ class Link:
         banner, _, line = bytes(noise).partition(GREETING)
         self.banner = one_line(banner.decode(errors="replace").strip(), 100)
         if line.endswith(b"\r\n"):
-            raise MachineError("its command runs in a terminal, which garbles data. Leave out -t")
+            raise MachineError(_IN_A_TERMINAL)
         with suppress(ValueError, TypeError):
             self.facts = dict(json.loads(line))
         if (self.facts.get("protocol"), self.facts.get("version")) != (PROTOCOL, __version__):
@@ -146,6 +147,8 @@ class Link:
         code, said = self._process.returncode, self._having_said(noise)
         if b"No such command 'worker'" in self._complaints:
             return "its version of codewhale is too old to be a worker. Install the same on both"
+        if b"takes no terminal" in noise:  # In a terminal the worker's own complaint is part of the output.
+            return _IN_A_TERMINAL
         if code == 127:
             return f"a program was not found there. Install codewhale on it, or give its whole path{said}"
         if b"HOST IDENTIFICATION HAS CHANGED" in self._complaints:

@@ -35,7 +35,6 @@ class Placement:
         self.machine, self.mirror, self._context = machine, mirror, context
         self._rights, self._agent_id = context.gate.rights, context.gate.agent_id
         self._calls: dict[str, Call] = {}  # those under way, by their marks' keys
-        self._terms_told: Terms | None = None
         self._has_jobs = False
 
     def tool_for(self, tool: Tool[Any]) -> Tool[Any]:
@@ -43,7 +42,7 @@ class Placement:
 
     async def join(self) -> None:
         with parking(self.machine):
-            await self.mirror.request("join", {"agent": self._agent_id, **self._news()})
+            await self.mirror.request("join", {"agent": self._agent_id, **self._terms()})
 
     async def leave(self) -> None:
         """Its jobs end, and what they have written comes home."""
@@ -88,7 +87,7 @@ class Placement:
             self._calls[call.mark.key] = call
             try:
                 answer = (
-                    await self.mirror.request("call", fields | {"may_write": may_write} | self._news())
+                    await self.mirror.request("call", fields | {"may_write": may_write} | self._terms())
                 ).head
             except anyio.get_cancelled_exc_class():
                 if may_write and call.begun:  # What it had done by then is kept, as it is at home.
@@ -115,7 +114,7 @@ class Placement:
                 text = self._context.session_tools.keys.redact(clean(str(fields["text"])))
                 call.emit(ToolOutput(call.mark.call_id, text[-MAX_OUTPUT_BYTES:]))
             case "approve":
-                return {"is_allowed": await self._approve(fields), **self._news()}
+                return {"is_allowed": await self._approve(fields), **self._terms()}
         return None
 
     async def _approve(self, fields: Json) -> bool:
@@ -163,12 +162,9 @@ class Placement:
         assert self._context.recording
         return await self.mirror.pull(self._context.recording.author(), made_by, look)
 
-    def _news(self) -> Json:
-        """The terms, if they have changed since the worker last heard them."""
-        if (terms := Terms.of(self._rights)) == self._terms_told:
-            return {}
-        self._terms_told = terms
-        return {"terms": self._as_there(terms.model_dump(mode="json"))}
+    def _terms(self) -> Json:
+        """They go with every call, so that no lost message can leave the worker with wider ones."""
+        return {"terms": self._as_there(Terms.of(self._rights).model_dump(mode="json"))}
 
     def _as_there(self, value: Any) -> Any:
         return with_path_replaced(value, str(self._rights.root), self.mirror.far_root)

@@ -13,6 +13,7 @@ from tests.support.calls import sh
         'providers.local.base_url = "http://127.0.0.1:1"',
         'hooks = [{event = "prompt", command = "true"}]',
         'mcp.docs.command = "true"',
+        'machines.box.command = ["true"]',
         "sandbox.network = true",
         "agents.max_steps = 500",
     ],

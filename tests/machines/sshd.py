@@ -37,8 +37,11 @@ class Sshd:
         self.know("host")
         self._write_configuration()
         sshd = [shutil.which("sshd", path=PATH), "-D", "-f", "sshd_config", "-E", self.folder / "log"]
+        # If sshd knew of the group `tty`, it would fail to give a terminal to it.
+        no_groups = ["--ro-bind", self.folder / "group", "/etc/group"]
         self._process = subprocess.Popen(
-            [*NAMESPACES, "--ro-bind", self.folder / "passwd", "/etc/passwd", *sshd], cwd=self.folder
+            [*NAMESPACES, "--ro-bind", self.folder / "passwd", "/etc/passwd", *no_groups, *sshd],
+            cwd=self.folder,
         )
         until(lambda: "Server listening" in self.log() or self._process.poll() is not None)
         assert self._process.poll() is None, self.log()
@@ -47,8 +50,8 @@ class Sshd:
 
     def _write_configuration(self):
         folder = self.folder
-        (folder / "log").touch()
-        (folder / "banner").touch()
+        for name in ("log", "banner", "group"):
+            (folder / name).touch()
         (folder / "passwd").write_text(f"builder:*:1000:1000::{self._far.folder}:{shutil.which('bash')}\n")
         (folder / "sshd_config").write_text(
             f"ListenAddress 127.0.0.1:2222\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"

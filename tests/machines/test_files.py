@@ -9,7 +9,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from tests.machines.far import results_of_kid
+from tests.machines.far import program_after, results_of_kid
+from tests.others.helpers import outcomes
 from tests.support.calls import control, edit, read, sh, spawn, write
 from tests.support.home import KEY, enter, eventually, idle
 from tests.support.server import Say
@@ -156,3 +157,53 @@ async def test_machine_is_offered_only_where_there_is_one_and_wrong_ones_are_ref
     home.settings()
     await home.results(read("sums.py"))
     assert "machine" not in json.dumps(model.last().body["tools"])
+
+
+async def test_keys_and_denied_files_that_appear_later_stay_at_home_too(home, far):
+    def after_adding_them(asked):
+        for name, text in {"vault": "CANARY", "conf": KEY, "sums.py": KEY, "plain": "x"}.items():
+            Path(asked.results[0], name).write_text(text)
+        return [sh("ls")]
+
+    far.settings('[permissions]\ndeny = ["read(vault)"]')
+    assert (await results_of_kid(home, [sh("pwd")], after_adding_them))[1] == "plain"
+    assert b"CANARY" not in all_that_is_on(far) and KEY.encode() not in all_that_is_on(far)
+
+
+async def test_an_ignored_file_that_the_agent_wrote_keeps_what_a_command_adds(home, far, model):
+    calls = [write("build/note", "one "), sh("echo two >> build/note; touch build/other")]
+    await results_of_kid(home, calls, "Done.", [sh("cat build/*; ls build")])
+    far.lose_disk()
+    home.cli("followup", "kid", "go")
+    assert model.last("kid").results[-1] == "one two\nnote"
+
+
+async def test_a_file_that_is_too_large_is_named_and_comes_once_it_has_shrunk(home, far):
+    far.settings(program=program_after("from codewhale.machines import frames; frames.MAX_FILE_BYTES = 9000"))
+    calls = [sh("seq 5000 | tee large > shrunk"), sh("echo small > shrunk")]
+    assert "only on far and is not merged: large, shrunk" in (await results_of_kid(home, calls))[0]
+    home.cli("send", "/merge kid")
+    assert home.text("shrunk") == "small\n" and not home.has("large")
+
+
+async def test_a_narrower_mode_reaches_a_child_at_work(home, far, model):
+    model.plan("root", [spawn("kid", machine="far")])
+    model.plan("kid", [write("a")], Say(calls=[write("b")], pause=(go_on := threading.Event())))
+    async with home.session() as session:
+        await enter(session, "go")
+        await eventually(lambda: len(model.of("kid")) == 2)
+        await enter(session, "/mode ask")
+        go_on.set()
+        await idle(session)
+    assert outcomes(model.last("kid").results) == ["ran", "asks"]
+
+
+async def test_a_copy_that_has_long_been_unused_is_removed(home, far):
+    for name in ("old", "recent"):
+        (copy := far.folder / ".local/share/codewhale/worker/project/copies" / name / "files").mkdir(
+            parents=True
+        )
+        copy.with_name("lock").touch()
+    os.utime(copy.parents[1] / "old/lock", (0, 0))
+    await results_of_kid(home, [sh("true")])
+    assert os.listdir(copy.parents[1]) == ["recent"]

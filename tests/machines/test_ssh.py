@@ -74,6 +74,11 @@ async def test_another_version(home, sshd):
     assert "it has version 0.0.7" in await why_it_is_unusable(home)
 
 
+async def test_a_terminal(home, sshd):
+    sshd.settings("-tt")
+    assert "Leave out -t" in await why_it_is_unusable(home)
+
+
 async def test_a_host_that_is_down(home, sshd):
     sshd.settings("-p", "2223")
     assert "Connection refused" in await why_it_is_unusable(home)
