@@ -48,6 +48,8 @@ class FarWorkspace:
         match fields["kind"]:
             case "missing":
                 lacking = [name for tree in fields["trees"] for name in await in_thread(copy.missing, tree)]
+                if not lacking:  # Only once they are saved can the other copies see them.
+                    await in_thread(copy.contents.keep, fields["trees"], True)
                 return {"hashes": list(dict.fromkeys(lacking))[:MAX_HASHES]}
             case "put":
                 await in_thread(lambda: [copy.contents.put(content) for content in transfer.unpack(frame)])

@@ -40,6 +40,7 @@ class Fleet:
         self._config, self._files, self._tools, self._tell_once = config, files, tools, tell_once
         self._links: dict[str, Link] = {}
         self._connecting: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._sending: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._failures: dict[str, tuple[float, str]] = {}  # when, and why
         self._shared: dict[tuple[str, str], _Shared] = defaultdict(_Shared)
         self._placements: dict[tuple[str, str], Placement] = {}  # by mirror and agent
@@ -84,7 +85,7 @@ class Fleet:
             link = await self._link(machine)
             mirror = Mirror(link.peer, worktree, context.gate.rights, self._files, self._tools, self._fit)
             try:
-                await mirror.open(self._config.root, machine, beside)
+                await mirror.open(self._config.root, machine, beside, self._sending[machine])
             except BaseException:
                 await _close(mirror)
                 raise

@@ -71,8 +71,11 @@ class Mirror:
         else:
             await self.request("close", {})
 
-    async def open(self, project: Path, machine: str, beside: str | None) -> None:
-        """It waits for as long as a pool has no room, unless it can share that of the mirror `beside`."""
+    async def open(self, project: Path, machine: str, beside: str | None, sending: anyio.Lock) -> None:
+        """It waits for as long as a pool has no room, unless it can share that of the mirror `beside`.
+
+        A machine's mirrors take turns by `sending`, or each child that starts at once would send the same files.
+        """
         names = {"project": _short_hash(str(project)), "name": _short_hash(f"{machine} {self._root}")}
         sandbox = self._rights.policy.sandbox.settings.model_dump()
         opened = await self.request("open", {**names, "sandbox": sandbox, "beside": beside})
@@ -89,11 +92,12 @@ class Mirror:
         tree, base, offered = await self._files.keeper.store.read_in_thread(
             lambda reader: self._trees_to_send(reader, now, start)
         )
-        while lacking := (await self.request("missing", {"trees": [tree, base]})).head["hashes"]:
-            if not offered.issuperset(lacking):  # The store also has denied files, and other sessions'.
-                raise MachineError("it asked for a file that is not in the worktree, or for one twice")
-            offered.difference_update(lacking)
-            await self._put(lacking)
+        async with sending:
+            while lacking := (await self.request("missing", {"trees": [tree, base]})).head["hashes"]:
+                if not offered.issuperset(lacking):  # The store also has denied files, and other sessions'.
+                    raise MachineError("it asked for a file that is not in the worktree, or for one twice")
+                offered.difference_update(lacking)
+                await self._put(lacking)
         self.copy_id = str((await self.request("become", {"tree": tree, "base": base})).head["copy"])
 
     async def push(self, only_for: Path | None = None) -> None:

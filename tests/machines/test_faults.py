@@ -7,6 +7,7 @@ import anyio
 import psutil
 import pytest
 
+from codewhale.config.paths import remove_tree
 from codewhale.machines import link, peer
 from codewhale.machines.mirror import Mirror
 from tests.machines.far import program_after
@@ -127,18 +128,23 @@ def test_codewhale_itself_is_killed(home, far, sshd, scene):
     scene.check_the_followup("far")
 
 
-async def test_a_disk_that_goes_under_a_living_worker_deletes_nothing_at_home(home, far, model):
+async def test_a_copy_that_goes_under_a_living_worker_deletes_nothing_at_home(home, far, model):
     """The helper's parent is still there, and holds on to the copy that has gone."""
-    go_on, end = threading.Event(), threading.Event()
+    end = threading.Event()
     model.plan("root", [spawn("kid", machine="far")])
     model.plan("kid", [spawn("helper")], Say(calls=[control("wait", "helper")], pause=end))
     look = [sh("cat made sums.py")]
-    model.plan("helper", [sh("echo kept > made")], Say(calls=[sh("true")], pause=go_on), look)
+    model.plan(
+        "helper",
+        [sh("echo kept > made")],
+        [sh("touch ~/began; until [ -e ~/go ]; do sleep 0.01; done")],
+        look,
+    )
     async with home.session() as session:
         await enter(session, "go")
-        await eventually(lambda: len(model.of("helper")) == 2)
-        far.lose_disk()
-        go_on.set()
+        await eventually((far.folder / "began").exists)
+        remove_tree(far.copies()[0])
+        (far.folder / "go").touch()
         await eventually(lambda: not session.tree.resolve("helper").live)
         assert "+kept" in (await enter(session, "/diff kid")).text
         assert "has gone" in session.tree.resolve("helper").reason

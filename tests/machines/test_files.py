@@ -49,10 +49,11 @@ async def test_keys_denied_files_ignored_files_and_the_environment_stay_at_home(
 async def test_the_base_travels_once_and_children_share_one_link(home, far, model):
     home.put("large", os.urandom(1_000_000))
     far.settings(before='exec < <(tee -a "$HOME/heard")')
-    model.plan("root", [spawn("a", machine="far"), control("wait", "a")], [spawn("b", machine="far")])
+    at_once = [spawn(name, machine="far") for name in "acd"]
+    model.plan("root", [*at_once, control("wait", "a")], [spawn("b", machine="far")])
     model.plan("*", [write("new")], [sh("wc -c < large")])
     await home.work()
-    assert model.last("b").results[1] == "1000000" and len(far.pids()) == 1 and len(far.copies()) == 2
+    assert model.last("b").results[1] == "1000000" and len(far.pids()) == 1 and len(far.copies()) == 4
     assert 1_000_000 < (far.folder / "heard").stat().st_size < 1_100_000
 
 
