@@ -89,6 +89,8 @@ class Fleet:
             except BaseException:
                 await _close(mirror)
                 raise
+        assert self.tasks
+        self.tasks.start_soon(mirror.look_ahead)
         return mirror
 
     async def _link(self, machine: str) -> Link:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 
-from codewhale.core.errors import MachineError, ToolError
+from codewhale.core.errors import CodewhaleError, MachineError, ToolError
 from codewhale.core.messages import Json
 from codewhale.core.records import Worktree
 from codewhale.machines import transfer
@@ -18,7 +18,7 @@ from codewhale.machines.peer import Peer
 from codewhale.machines.transfer import Files, Tracker
 from codewhale.safety.rights import Rights
 from codewhale.store import file_history
-from codewhale.store.file_history import Author, MadeBy
+from codewhale.store.file_history import Author, MadeBy, SavedChange
 from codewhale.store.journal import Journal
 from codewhale.tools.context import SessionTools
 from codewhale.workspace import trees
@@ -84,14 +84,12 @@ class Mirror:
             not self.far_root.startswith("/") or len(self.far_root) < 16
         ):  # It is replaced in all that comes back.
             raise MachineError("it named no folder of its own")
-        now, start = (
-            await self._files.current_files(self._worktree),
-            await self._files.starting_files(self._worktree),
-        )
+        start, store = await self._files.starting_files(self._worktree), self._files.keeper.store
+        changes = await store.read_in_thread(self._recorded_changes)
+        # A new worktree is sent as it was made, without reading it. The first push finds whatever differs.
+        now = await self._files.current_files(self._worktree) if changes else start
         self._tracker = Tracker(self._root, self._contents, now)
-        tree, base, offered = await self._files.keeper.store.read_in_thread(
-            lambda reader: self._trees_to_send(reader, now, start)
-        )
+        tree, base, offered = await anyio.to_thread.run_sync(self._trees_to_send, changes, now, start)
         async with sending:
             while lacking := (await self.request("missing", {"trees": [tree, base]})).head["hashes"]:
                 if not offered.issuperset(lacking):  # The store also has denied files, and other sessions'.
@@ -99,6 +97,11 @@ class Mirror:
                 offered.difference_update(lacking)
                 await self._put(lacking)
         self.copy_id = str((await self.request("become", {"tree": tree, "base": base})).head["copy"])
+
+    async def look_ahead(self) -> None:
+        """The first look at a worktree reads every file, which is best done while the model thinks."""
+        with suppress(CodewhaleError, OSError):  # The first push meets the same error, and reports it.
+            await self._files.current_files(self._worktree)
 
     async def push(self, only_for: Path | None = None) -> None:
         """Whatever has changed the worktree at home: an undo, a merge, a hook, or the user.
@@ -155,15 +158,14 @@ class Mirror:
             self._has_diverged = True
             raise
 
-    def _trees_to_send(self, reader: Journal, now: str, start: str) -> tuple[str, str, set[str]]:
+    def _recorded_changes(self, reader: Journal) -> list[SavedChange]:
+        return [change for change in file_history.changes(reader) if change.is_under(self._root)]
+
+    def _trees_to_send(self, changes: list[SavedChange], now: str, start: str) -> tuple[str, str, set[str]]:
         """The files now, those at the start, and every hash in either. Ignored files go only if an agent wrote them."""
         edited: Files = {}
-        for change in file_history.changes(reader):
-            if (
-                change.made_by == "edit"
-                and change.is_under(self._root)
-                and (state := self._stored(Path(change.path)))
-            ):
+        for change in changes:
+            if change.made_by == "edit" and (state := self._stored(Path(change.path))):
                 edited[os.path.relpath(change.path, self._root)] = state
         tree = self._without_withheld(trees.with_files(self._contents, now, edited))
         base = tree if (now, edited) == (start, {}) else self._without_withheld(start)

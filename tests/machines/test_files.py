@@ -125,6 +125,15 @@ async def test_a_read_sees_what_has_changed_at_home(home, far, model):
     assert results[1:4] == ["1\tone", "1\ttwo", "1\tthree"] and "new" in results[4]
 
 
+async def test_a_fork_begins_there_with_the_files_of_its_step(home, far, model):
+    await results_of_kid(home, [sh("echo made > made; rm sums.py")])
+    model.plan("kid", then=lambda asked: "done" if len(asked.results) > 1 else [sh("ls; echo $PLACE")])
+    async with home.session(resume=True) as session:
+        await enter(session, "/fork kid 1 go on")
+        await idle(session)
+    assert model.last("kid").results[-1] == "made\nfar"
+
+
 async def test_a_childs_own_children_work_there_too(home, far, model):
     model.plan("helper", [sh("echo $PLACE > shared")])
     model.plan("apart", [sh("echo $PLACE > own")])
