@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import anyio
 from anyio.abc import TaskGroup
 
 from codewhale.config.loading import Config
 from codewhale.config.settings import LOCAL, Machine
+from codewhale.core.data import mutable
 from codewhale.core.errors import CodewhaleError, MachineError, UsageError
 from codewhale.core.messages import Json
 from codewhale.core.records import Worktree
@@ -24,7 +25,7 @@ from codewhale.workspace.worktree_work import WorktreeWork
 LEAVING_SECONDS = 10
 
 
-@dataclass
+@mutable
 class _Shared:
     """A worktree on a machine. Children that have no worktree of their own share their parent's."""
 

@@ -6,9 +6,9 @@ import os
 import socket
 import stat
 import struct
-from dataclasses import dataclass
 
 from codewhale import __version__
+from codewhale.core.data import frozen
 from codewhale.core.messages import Json
 
 PROTOCOL = 1
@@ -25,7 +25,7 @@ class BadFrameError(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     """Its head has a `kind` and an `id` if it is a request, and `reply_to` if it is an answer.
 
