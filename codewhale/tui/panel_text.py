@@ -22,7 +22,7 @@ def doing_now(record: AgentRecord, view: SessionView, request: Approval | None) 
     if record.status == "running":
         return view.activities.get(record.id, Activity()).describe()
     if record.status == "queued" and record.spec.machine:
-        return f"waits for room on {record.spec.machine}"
+        return f"waits for {record.spec.machine}"
     if record.live:
         return _WAITS[record.status]
     if record.status == "completed":

@@ -79,7 +79,7 @@ async def test_the_request_of_the_agent_in_view_comes_first(home, model):
     async with on_screen(home, "ask") as user:
         await three_blocked(user, model)
         last = user.session.tree.records[user.session.approvals.pending[-1].agent_id].name
-        await user.click(f"? {last}  ")
+        await user.click(f"? {last:3} $")
         await user.sees(f"{last} asks to run", "2 more requests")
         await user.answer("ctrl+y")
         await user.sees("2 blocked", f"{last} is done.")
