@@ -75,6 +75,11 @@ def start(rig):
     figures = [("Start to first request", "s"), ("Start until keys echo", "s"), ("First request", "KB")]
     side_by_side(rig, measure, figures, runs=9)
 
+    runs = [rig.bare_client(clients=1, requests=1, delay=0) for _ in range(9)]
+    report(
+        "  the first request with only our libraries", median(log[0][1] - began for began, log in runs), "s"
+    )
+
     def whole_screen(who):
         rig.plan()
         with rig.terminal(who) as terminal:
@@ -83,6 +88,28 @@ def start(rig):
     side_by_side(
         rig, whole_screen, [("Start until the whole screen takes keys", "s")], 9, without=["pi", "Codex"]
     )
+
+
+@benchmark
+def others(rig):
+    """A project that is set up for Claude Code, with 30 rules and five each of roles, commands and skills."""
+    folder = rig.repo / ".claude"
+    for number in range(5):
+        for name in (f"agents/a{number}.md", f"commands/c{number}.md", f"skills/s{number}/SKILL.md"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(f"---\ndescription: Does job {number}\n---\n" + "Do it well.\n" * 40)
+    rules = {"allow": [f"Bash(tool{n} *)" for n in range(20)], "deny": [f"Read(./k{n})" for n in range(10)]}
+    (folder / "settings.json").write_text(json.dumps({"permissions": rules}))
+    (folder / "CLAUDE.md").write_text("Keep it plain.\n" * 100)
+
+    def milliseconds(reads):
+        rig.plan(settings=f"[other_agents]\nread = {reads}\n")
+        began, requests, _ = rig.headless()
+        return 1000 * (requests[0][1] - began)
+
+    more = median(milliseconds("true") - milliseconds("false") for _ in range(31))
+    report("Reading another agent's set-up adds to the start", more, "ms")
+    shutil.rmtree(folder)
 
 
 @benchmark
@@ -239,7 +266,7 @@ def waiting(rig):
 def followup(rig):
     rig.plan(children=1, steps=1000)
     rig.headless()
-    before, config = store_bytes(rig), next(rig.folder.rglob("config.toml"))
+    before, config = store_bytes(rig), next(rig.folder.rglob("codewhale/config.toml"))
     config.write_text(config.read_text().replace("steps=1000,children=1", "steps=0"))
     waits = []
     with rig.terminal("codewhale", "--continue") as terminal:
@@ -263,6 +290,8 @@ def tenfold(rig):
     seconds, memory = team(rig, 1000)
     report("1,000 children at once: time", seconds, "s")
     report("1,000 children at once: peak memory", memory, "MB")
+    began, _ = rig.bare_client(clients=1000, requests=8, delay=1)
+    report("  their requests with only our libraries", time.time() - began, "s")
     rig.plan(steps=20_000)
     _, requests, memory = rig.headless()
     report("Step overhead at step 20,000", overhead(requests, 20_000), "ms")

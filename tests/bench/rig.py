@@ -69,7 +69,7 @@ class Rig:
         )
         self.url = f"http://127.0.0.1:{int(self.server.stdout.readline())}"
 
-    def plan(self, mode="full", **plan):
+    def plan(self, mode="full", settings="", **plan):
         """Point all programs at this plan, with no sessions saved."""
         os.environ.clear()
         os.environ.update(self.environment)
@@ -82,7 +82,7 @@ class Rig:
         config_file().parent.mkdir(parents=True, exist_ok=True)
         config_file().write_text(
             f'model = "bench/m"\nmode = "{mode}"\n[providers.bench]\nbase_url = "{address("shell")}"\n'
-            "context_window = 100000000\n[agents]\nmax_running = 1000\nmax_steps = 100000\n"
+            f"context_window = 100000000\n[agents]\nmax_running = 1000\nmax_steps = 100000\n{settings}"
         )
         models = [{"id": "m", "contextWindow": 100_000_000}]
         provider = {
@@ -129,6 +129,13 @@ class Rig:
     def run(self, *arguments):
         command = [*self.command("codewhale", False), *arguments]
         return subprocess.check_output(command, cwd=self.repo, stdin=subprocess.DEVNULL)
+
+    def bare_client(self, clients, requests, delay):
+        """When it started, and its requests."""
+        url, began = f"{self.url}/tool=read,steps=0,delay={delay}/v1/chat/completions", time.time()
+        script = Path(__file__).with_name("bare_client.py")
+        subprocess.run([sys.executable, script, url, str(clients), str(requests)], check=True)
+        return began, self.requests()
 
     def headless(self, who="codewhale"):
         """When it started, its requests, and its peak memory in MB."""
