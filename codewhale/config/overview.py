@@ -38,14 +38,14 @@ class Overview:
         return cls(config, load_extensions(config))
 
     def notes(self, verdict: Verdict | None = None) -> list[Note]:
-        notes = dict.fromkeys([*self.config.others.report.notes, *self.extensions.report.notes])
-        return [note for note in notes if verdict in (None, note.verdict)]
+        notes = [*self.config.others.report.notes, *self.extensions.report.notes]
+        return list(dict.fromkeys(note for note in notes if verdict in (None, note.verdict)))
 
     def show(self, note: Note) -> str:
         return self.config.others.report.show(note.path)
 
     def trust_notice(self) -> str | None:
-        places = list(dict.fromkeys(map(self.show, self.notes("waits"))))
+        places = [self.show(note) for note in {note.path: note for note in self.notes("waits")}.values()]
         if untrusted := self.config.untrusted:
             places.insert(0, f"{', '.join(untrusted)} ({paths.PROJECT_FILE}, {paths.MCP_FILE})")
         if not places:

@@ -31,15 +31,17 @@ class Report:
     # Where the home folder is a repository of dotfiles, a download in it still has these of its own.
     project_paths: tuple[Path, ...] = ()
     notes: list[Note] = field(default_factory=list)
+    _is_projects: dict[Path, bool] = field(default_factory=dict, init=False)  # It is asked for every rule.
 
     def add(self, path: Path, verdict: Verdict, text: str) -> None:
         self.notes.append(Note(path, verdict, text))
 
     def is_projects(self, path: Path) -> bool:
         """Whether somebody else may have written it."""
-        if self.root == Path.home():
-            return any(map(path.is_relative_to, self.project_paths))
-        return path.is_relative_to(self.root)
+        if path not in self._is_projects:
+            places = self.project_paths if self.root == Path.home() else (self.root,)
+            self._is_projects[path] = any(map(path.is_relative_to, places))
+        return self._is_projects[path]
 
     def is_trusted(self, path: Path, text: str) -> bool:
         """Whether this thing may be used, which is noted. The user is shown `text`, so it has to say all of it."""

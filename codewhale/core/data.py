@@ -26,13 +26,14 @@ def _with_methods(cls: C, **more: Any) -> C:
     # Without a docstring, `dataclass` takes the time to make one from the signature.
     cls.__doc__ = cls.__doc__ or cls.__name__
     dataclass(cls, eq=False, repr=False)
+    cls._compared_names = [one.name for one in fields(cls) if one.compare]
     for name, method in {"__eq__": _equals, "__repr__": _describe, **more}.items():
         setattr(cls, name, method)
     return cls
 
 
 def _compared(value: Any) -> tuple[Any, ...]:
-    return tuple(getattr(value, one.name) for one in fields(value) if one.compare)
+    return tuple([getattr(value, name) for name in value._compared_names])
 
 
 def _equals(value: Any, other: Any) -> bool:
