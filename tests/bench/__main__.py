@@ -93,6 +93,16 @@ def start(rig):
 @benchmark
 def others(rig):
     """A project that is set up for Claude Code, with 30 rules and five each of roles, commands and skills."""
+
+    def milliseconds(reads):
+        rig.plan(settings=f"[other_agents]\nread = {reads}\n")
+        began, requests, _ = rig.headless()
+        return 1000 * (requests[0][1] - began)
+
+    def added():
+        return median(milliseconds("true") - milliseconds("false") for _ in range(21))
+
+    report("Looking for other agents' files adds to the start", added(), "ms")
     folder = rig.repo / ".claude"
     for number in range(5):
         for name in (f"agents/a{number}.md", f"commands/c{number}.md", f"skills/s{number}/SKILL.md"):
@@ -102,13 +112,7 @@ def others(rig):
     (folder / "settings.json").write_text(json.dumps({"permissions": rules}))
     (folder / "CLAUDE.md").write_text("Keep it plain.\n" * 100)
 
-    def milliseconds(reads):
-        rig.plan(settings=f"[other_agents]\nread = {reads}\n")
-        began, requests, _ = rig.headless()
-        return 1000 * (requests[0][1] - began)
-
-    more = median(milliseconds("true") - milliseconds("false") for _ in range(31))
-    report("Reading another agent's set-up adds to the start", more, "ms")
+    report("Reading this set-up adds", added(), "ms")
     shutil.rmtree(folder)
 
 
