@@ -1,6 +1,6 @@
 """Dataclasses that are quick to define.
 
-`dataclass` compiles the source of up to six methods for each class, which took a fifth of our start. These two
+`dataclass` compiles the source of up to six methods for each class, at every start. These two
 decorators let it compile only `__init__`, and share the rest. The library's public classes are ordinary dataclasses.
 """
 
