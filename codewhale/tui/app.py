@@ -52,6 +52,11 @@ class WhaleApp(ThemedApp[Departure]):
         view = SessionView(first)
         chats = Chats(client, view)
         await chats.in_view.load()
+        if prompt and any(each.is_question and each.agent_id == view.tree.root.id for each in view.approvals):
+            draft, prompt = (
+                prompt,
+                None,
+            )  # It would be taken as the answer to a question that nobody has read.
         return cls(client, stream, view, chats, draft, (prompt or "").strip(), hosting)
 
     def __init__(
@@ -80,6 +85,11 @@ class WhaleApp(ThemedApp[Departure]):
         by_name = {**self._commands.by_name, "requests": self._answering.show_requests}
         self._lines = LineRunner(self, self.main, client, view, by_name, self._commands.reopen)
         self._attention = Attention(view, self._write_to_terminal)
+
+    @property
+    def asks_something(self) -> bool:
+        """The driver then lets no key that was typed blind send a line or change the mode."""
+        return bool(self.view.approvals)
 
     def get_default_screen(self) -> Screen[Any]:
         return self.main

@@ -13,10 +13,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from textual import events
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual._xterm_parser import XTermParser
 from textual.drivers.linux_driver import LinuxDriver
 from textual.keys import Keys
+from textual.message import Message
 
 from codewhale.tui import early_keys
 
@@ -24,6 +26,7 @@ MAX_WAITING_BYTES = 500_000
 MAX_SWITCH_BYTES = 32  # A write that is no longer switches a mode, and is never dropped. A longer one paints.
 FLUSH_SECONDS = 2
 POLL_SECONDS = 0.1
+_EDITING_KEYS = ("backspace", "delete", "left", "right", "home", "end", "ctrl+w", "ctrl+u")
 
 # Most terminals send Alt+Enter as Esc and Enter, which Textual would take for a plain Enter.
 ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
@@ -60,16 +63,23 @@ class PatientDriver(LinuxDriver):
             pass
         parser, decoder = XTermParser(), getincrementaldecoder("utf-8")("replace")
         with suppress(OSError):  # The terminal is gone, and the hangup that follows closes the screen.
+            # Keys that were typed before the screen showed must not answer what it asks, so they only write.
+            only_writes = getattr(self._app, "asks_something", False)
+            while only_writes and self._has_input(0) and (more := os.read(self.fileno, 4096)):
+                keys += more
             while not self.exit_event.is_set():
-                if text := decoder.decode(keys):
-                    for event in parser.feed(text):
+                text = decoder.decode(keys)
+                for event in [*(parser.feed(text) if text else ()), *parser.tick()]:
+                    if not only_writes or _is_harmless(event):
                         self.process_message(event)
-                for event in parser.tick():
-                    self.process_message(event)
                 keys = b""
-                is_ready = select.select([self.fileno], [], [], POLL_SECONDS)[0]
-                if is_ready and not (keys := os.read(self.fileno, 4096)):
-                    return
+                if self._has_input(POLL_SECONDS):
+                    only_writes = False
+                    if not (keys := os.read(self.fileno, 4096)):
+                        return
+
+    def _has_input(self, seconds: float) -> bool:
+        return bool(select.select([self.fileno], [], [], seconds)[0])
 
     def _sigcont_application(self, *arguments: object) -> None:
         """A hangup comes with SIGCONT too, on which Textual would start a second reader that never ends."""
@@ -85,6 +95,10 @@ class PatientDriver(LinuxDriver):
     def _repaint(self) -> None:
         with suppress(RuntimeError):  # The event loop may have closed meanwhile.
             self._loop.call_soon_threadsafe(self._app.refresh)
+
+
+def _is_harmless(event: Message) -> bool:
+    return not isinstance(event, events.Key) or event.is_printable or event.key in _EDITING_KEYS
 
 
 def forget_terminal() -> None:

@@ -15,6 +15,7 @@ _WELCOME = "Welcome to codewhale. No model is set up yet."
 class SetupApp(ThemedApp[Literal["ready", "tour"]]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS = [("ctrl+c", "quit")]
+    asks_something = True  # The driver then lets no key that was typed blind choose anything.
 
     def __init__(self, workspace: Path) -> None:
         super().__init__()

@@ -7,7 +7,9 @@ import termios
 
 import pytest
 
-from tests.support.home import until
+from codewhale.config.paths import config_file
+from tests.support.calls import write
+from tests.support.home import PROGRAM, until
 from tests.support.terminal import Terminal
 
 # The program stops where it is about to load Textual, until something is written to the pipe.
@@ -15,15 +17,21 @@ SLOW_TO_LOAD = (
     "import sys; sys.addaudithook(lambda event, of: event == 'import' and of[0] == 'textual' and open('../pipe').read())\n"
     "from codewhale.cli import main; main()"
 )
+QUESTION = ("ask_user", {"question": "Drop the table?"})
+
+
+def start_loading(home, *arguments):
+    os.mkfifo(home.folder / "pipe")
+    home.program = [sys.executable, "-c", SLOW_TO_LOAD]
+    terminal = Terminal(home, *arguments)
+    home.program = PROGRAM
+    terminal.sees("› ")
+    return terminal
 
 
 @pytest.fixture
 def loading(home):
-    os.mkfifo(home.folder / "pipe")
-    home.program = [sys.executable, "-c", SLOW_TO_LOAD]
-    terminal = Terminal(home)
-    terminal.sees("› ")
-    return terminal
+    return start_loading(home)
 
 
 def finish_loading(home):
@@ -68,3 +76,49 @@ def test_a_start_that_fails_or_is_stopped_leaves_the_words_and_restores_the_term
     assert loading.exit_code() == code
     loading.sees("› my words\x1b[?2004l\r")
     assert termios.tcgetattr(loading.slave) == loading.modes
+
+
+def leave_waiting(home, model, call):
+    model.plan("root", [call])
+    home.cli("exec", "--detach", "--mode", "ask", "go")
+    until(lambda: any(status["requests"] for status in home.ps()))
+
+
+def test_a_line_does_not_answer_a_question_that_was_not_yet_shown(home, model):
+    leave_waiting(home, model, QUESTION)
+    terminal = start_loading(home, "attach")
+    terminal.type("yes\r")
+    terminal.sees("› yes")
+    finish_loading(home)
+    terminal.sees("Drop the table?")
+    until(lambda: terminal.type("!\r") or model.last().results)
+    assert model.last().results[0].startswith("The user answered: yes!")
+
+
+def test_a_prompt_argument_does_not_answer_a_question_that_was_not_yet_shown(home, model):
+    leave_waiting(home, model, QUESTION)
+    terminal = Terminal(home, "--continue", "yes")
+    terminal.sees("Drop the table?")
+    until(lambda: terminal.type("!\r") or model.last().results)
+    assert model.last().results[0].startswith("The user answered: yes!")
+
+
+def test_shift_tab_does_not_let_a_request_go_ahead_that_was_not_yet_shown(home, model):
+    leave_waiting(home, model, write("f"))
+    terminal = start_loading(home, "attach")
+    terminal.type("\x1b[Zblind")
+    terminal.sees("› blind")
+    finish_loading(home)
+    terminal.sees("asks to write f")
+    until(lambda: terminal.type("\x0e") or model.last().results)
+    assert not home.has("f") and "· edit".encode() not in terminal.output
+
+
+def test_enter_chooses_nothing_in_a_set_up_that_was_not_yet_shown(home):
+    config_file().write_text(config_file().read_text().replace('model = "local/big"', ""))
+    terminal = start_loading(home)
+    terminal.type("\rtour")
+    terminal.sees("tour")
+    finish_loading(home)
+    terminal.sees("Take the tour")
+    until(lambda: terminal.type("\r") or b"tour/scripted" in terminal.output)
