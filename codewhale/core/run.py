@@ -259,9 +259,8 @@ class AgentRun(BaseModel):
         return pending
 
     def _add_result(self, result: ToolResult) -> None:
-        if self._is_only_call(
-            result.call_id
-        ):  # Most turns have one, and then nothing needs tracking or sorting.
+        # Most turns have one call, and then nothing needs tracking or sorting.
+        if self._is_only_call(result.call_id):
             self._append(result)
             self.started.pop(result.call_id, None)
             self.invalid_turns = self.invalid_turns + 1 if result.invalid else 0
