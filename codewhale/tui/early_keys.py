@@ -6,6 +6,7 @@ It runs before anything slow is imported, so it uses only the standard library.
 import os
 import re
 import select
+import signal
 import termios
 import threading
 import tty
@@ -48,7 +49,8 @@ class _Reader(threading.Thread):
 
     def stop(self) -> Typed:
         os.close(self._wake)
-        self.join()
+        with suppress(RuntimeError):  # An interrupt may have come before the thread had started.
+            self.join()
         os.close(self._woken)
         return Typed(self._keys, self._modes_before)
 
@@ -69,9 +71,10 @@ _readers: list[_Reader] = []  # There is at most one, until a screen takes over.
 
 @contextmanager
 def showing() -> Iterator[None]:
+    signal.signal(signal.SIGINT, _interrupt_once)
     _readers.append(_Reader())
-    _readers[0].start()
     try:
+        _readers[0].start()
         yield
     finally:
         if _readers:  # No screen has opened, so what was typed is left where the user can copy it.
@@ -88,6 +91,12 @@ def take() -> Typed | None:
     typed = _readers.pop().stop()
     _write(_CLEAR_LINE)
     return typed
+
+
+def _interrupt_once(number: int, _: object) -> None:
+    """Ctrl+C comes again from the waiting parent, which would cut short the restoring of the terminal."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+    raise SystemExit(128 + number)
 
 
 def _write(text: str) -> None:

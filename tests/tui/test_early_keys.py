@@ -122,3 +122,18 @@ def test_enter_chooses_nothing_in_a_set_up_that_was_not_yet_shown(home):
     finish_loading(home)
     terminal.sees("Take the tour")
     until(lambda: terminal.type("\r") or b"tour/scripted" in terminal.output)
+
+
+def test_a_second_interrupt_does_not_cut_short_the_restoring_of_the_terminal(home):
+    """Ctrl+C comes twice: from the terminal, and from the waiting parent. Here the second comes at the worst time."""
+    os.mkfifo(home.folder / "pipe")
+    interrupt_again = (
+        "import signal; from codewhale.tui.early_keys import _Reader; stop = _Reader.stop\n"
+        "_Reader.stop = lambda self: signal.raise_signal(signal.SIGINT) or stop(self)\n"
+    )
+    home.program = [sys.executable, "-c", interrupt_again + SLOW_TO_LOAD]
+    terminal = Terminal(home)
+    terminal.sees("› ")
+    terminal.process.send_signal(signal.SIGINT)
+    assert terminal.exit_code() == 130
+    assert termios.tcgetattr(terminal.slave) == terminal.modes
