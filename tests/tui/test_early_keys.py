@@ -55,6 +55,7 @@ def test_keys_show_at_once_and_the_screen_acts_on_them(home, model, loading):
 
 
 def test_a_paste_that_the_screen_cuts_in_two_is_one_prompt(home, model, loading):
+    loading.sees("\x1b[?2004h")  # Only then does a terminal mark its pastes.
     loading.type("\x1b[200~one\rtwo")
     loading.sees("› one two")
     finish_loading(home)
@@ -111,7 +112,7 @@ def test_shift_tab_does_not_let_a_request_go_ahead_that_was_not_yet_shown(home, 
     finish_loading(home)
     terminal.sees("asks to write f")
     until(lambda: terminal.type("\x0e") or model.last().results)
-    assert not home.has("f") and "· edit".encode() not in terminal.output
+    assert not home.has("f") and b"edit" not in terminal.output  # The status line would name that mode.
 
 
 def test_enter_chooses_nothing_in_a_set_up_that_was_not_yet_shown(home):
