@@ -73,9 +73,8 @@ class SubAgentManager:
         self._specs.check_room(self._tree, parent.spec.depth + 1)
         spec, note = await self._specs.for_child(parent.spec, request, agent_id, self._team.extensions.roles)
         async with self._supervisor.lock:
-            self._specs.check_room(
-                self._tree, spec.depth
-            )  # Others may have started while a worktree was being made.
+            # Others may have started while a worktree was being made.
+            self._specs.check_room(self._tree, spec.depth)
             name = self._tree.free_name(tidy_name(request.name) or spec.role)
             record = AgentRecord(id=agent_id, name=name, lineage=agent_id, parent_id=parent.id, spec=spec)
             record.prompt_time = parent.prompt_time

@@ -104,9 +104,8 @@ def _skills(skills: list[Command]) -> str:
 def _role(name: str, extensions: Extensions) -> str:
     text = f"You are a child agent in the role {name}. "
     text += "Your last message is your report to your parent, who sees nothing else."
-    if (
-        name in ROLES or name in extensions.roles
-    ):  # The file of a role may have gone since the child was started.
+    # The file of a role may have gone since the child was started.
+    if name in ROLES or name in extensions.roles:
         text += f" {find_role(name, extensions.roles).prompt}"
     return text.strip()
 

@@ -23,9 +23,8 @@ def stop(session_id: str | None, everything: bool) -> int:
 
     from codewhale.session.stopping import session_to_stop, stop_session
 
-    if (
-        session_id is not None and not session_id.strip()
-    ):  # A script's unset variable must not stop the latest.
+    # A script's unset variable must not stop the latest.
+    if session_id is not None and not session_id.strip():
         raise UsageError("The session's id is empty. Leave it out to stop this folder's latest.")
     if session_id and everything:
         raise UsageError("Give a session or --all, not both.")

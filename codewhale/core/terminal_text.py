@@ -9,9 +9,8 @@ _OTHER_CODES = re.compile(r"\x1b\[(?!\d{0,4}[A-GJK])[0-?]*[ -/]*[@-~]|\x1b\][^\x
 
 
 def rewrites_itself(output: str) -> bool:
-    return bool(
-        _MOVES.search(output.replace("\x1b[K", ""))
-    )  # Programs that colour words put that code after each.
+    # Programs that colour words put that code after each.
+    return bool(_MOVES.search(output.replace("\x1b[K", "")))
 
 
 def as_shown(output: str) -> str:
@@ -64,9 +63,8 @@ class _Screen:
                 self.lines[self._row] = self.lines[self._row][self._column :] if number == 1 else []
             case "K":
                 del self.lines[self._row][self._column :]
-            case "J" if (
-                not number
-            ):  # Clearing the whole screen is passed over, since a terminal can scroll back.
+            # Clearing the whole screen is passed over, since a terminal can scroll back.
+            case "J" if not number:
                 del self.lines[self._row][self._column :]
                 del self.lines[self._row + 1 :]
         if code[-1] in "EF":

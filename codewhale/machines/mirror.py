@@ -58,9 +58,8 @@ class Mirror:
             self._check_same()
         try:
             return await self._peer.request(self.id, kind, fields, data)
-        except (
-            ToolError
-        ):  # A tool's own failure is a result, so this is the worker's, and nobody knows what it left.
+        # A tool's own failure is a result, so this is the worker's, and nobody knows what it left.
+        except ToolError:
             self._has_diverged = True
             raise
 
@@ -80,9 +79,8 @@ class Mirror:
         sandbox = self._rights.policy.sandbox.settings.model_dump()
         opened = await self.request("open", {**names, "sandbox": sandbox, "beside": beside})
         self.far_root = str(opened.head["root"])
-        if (
-            not self.far_root.startswith("/") or len(self.far_root) < 16
-        ):  # It is replaced in all that comes back.
+        # It is replaced in all that comes back.
+        if not self.far_root.startswith("/") or len(self.far_root) < 16:
             raise MachineError("it named no folder of its own")
         start, store = await self._files.starting_files(self._worktree), self._files.keeper.store
         changes = await store.read_in_thread(self._recorded_changes)

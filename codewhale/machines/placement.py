@@ -76,9 +76,8 @@ class Placement:
             "mark": call.mark.model_dump(mode="json"),
             "seen": self._context.seen if made_by == "edit" else {},
         }
-        if (
-            tool.name == "edit"
-        ):  # One replacement is also kept as a list of one, which may not be given with it.
+        # One replacement is also kept as a list of one, which may not be given with it.
+        if tool.name == "edit":
             fields["arguments"] = arguments.model_dump(mode="json", include={"path", "edits"})
         only_for = self._rights.locate(arguments.path) if isinstance(arguments, ReadArguments) else None
         fields = self._as_there(fields) | {"agent": self._agent_id, "begun": call.begun, "limit": call.limit}

@@ -50,18 +50,16 @@ class _Bridge:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._ping_home)
             tasks.start_soon(self._end_if_head_is_lost, tasks.cancel_scope)
-            with suppress(
-                EOFError, OSError, BadFrameError
-            ):  # Silence is a `TimeoutError`, and so an `OSError`.
+            # Silence is a `TimeoutError`, and so an `OSError`.
+            with suppress(EOFError, OSError, BadFrameError):
                 while True:
                     self._route(await read_frame(reader, SILENCE_SECONDS), tasks)
             tasks.cancel_scope.cancel()
 
     def _route(self, frame: Frame, tasks: TaskGroup) -> None:
         head = frame.head
-        if (
-            not head
-        ):  # Workers get home's own pings, so they end their commands if home or the bridge freezes.
+        # Workers get home's own pings, so they end their commands if home or the bridge freezes.
+        if not head:
             for each in self._workspaces.values():
                 if each.has_worker:
                     each.send(frame)

@@ -182,9 +182,8 @@ class Connection:
                     async for event in events:
                         stream.since_event, any_event = 0, True
                         had_content = _feed(reader, event)
-                        if (
-                            reader.closed
-                        ):  # Usage or an error may still follow, but the server may never hang up.
+                        # Usage or an error may still follow, but the server may never hang up.
+                        if reader.closed:
                             waiting.deadline = min(waiting.deadline, anyio.current_time() + LINGER_SECONDS)
                         elif had_content:
                             waiting.deadline = anyio.current_time() + patience

@@ -36,9 +36,8 @@ _RUNG_OF_KIND = {
 }
 
 Ask = Callable[[Request], Awaitable[AssistantMessage]]
-Shorten = Callable[
-    [int, Ask], Awaitable[Rewritten | None]
-]  # It takes how hard to squeeze, and saves nothing.
+# It takes how hard to squeeze, and saves nothing.
+Shorten = Callable[[int, Ask], Awaitable[Rewritten | None]]
 
 
 @frozen

@@ -29,10 +29,11 @@ def newly_broken(path: Path, before: bytes | None, after: bytes) -> str | None:
     try:
         error = first_error(after)
         was_broken = error and before and before.strip() and first_error(before)
+    # It is nested too deeply for the parser, which is no fault of the file.
     except (
         RecursionError,
         MemoryError,
-    ):  # It is nested too deeply for the parser, which is no fault of the file.
+    ):
         return None
     return one_line(error, 200) if error and not was_broken else None
 

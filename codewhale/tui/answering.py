@@ -22,9 +22,8 @@ SETTLING_SECONDS = 0.8
 # `full` is left out, since agents would act on it in passing.
 _NEXT_MODE: dict[Mode, Mode] = {"plan": "ask", "ask": "edit"}
 
-Do = Callable[
-    [Callable[[], Awaitable[object]]], None
-]  # It runs the work beside the keys, and shows a refusal.
+# It runs the work beside the keys, and shows a refusal.
+Do = Callable[[Callable[[], Awaitable[object]]], None]
 
 
 class Answering:

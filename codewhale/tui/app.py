@@ -53,10 +53,8 @@ class WhaleApp(ThemedApp[Departure]):
         chats = Chats(client, view)
         await chats.in_view.load()
         if prompt and any(each.is_question and each.agent_id == view.tree.root.id for each in view.approvals):
-            draft, prompt = (
-                prompt,
-                None,
-            )  # It would be taken as the answer to a question that nobody has read.
+            # It would be taken as the answer to a question that nobody has read.
+            draft, prompt = prompt, None
         return cls(client, stream, view, chats, draft, (prompt or "").strip(), hosting)
 
     def __init__(

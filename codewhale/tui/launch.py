@@ -68,9 +68,8 @@ class Launcher:
 
     async def _run(self, show_screens: Callable[[], Awaitable[int]]) -> int:
         with Signals() as self._signals:
-            self._signals.survives_hangup = lambda: (
-                True
-            )  # It closes the screen. Each session decides for itself.
+            # It closes the screen. Each session decides for itself.
+            self._signals.survives_hangup = lambda: True
             exit_code = 1
             try:
                 exit_code = await show_screens()

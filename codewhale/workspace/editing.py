@@ -187,9 +187,8 @@ def _indent_step(lines: list[str]) -> str:
 def _reindented(new: str, theirs: list[str], ours: list[str], our_step: str) -> str:
     pairs = {(_indent(their), _indent(our)) for their, our in zip(theirs, ours, strict=True) if our.strip()}
     levels, lines = dict(pairs), new.split("\n")
-    if len(levels) < len(
-        pairs
-    ):  # One of their levels is two of ours, so a new line's place would be a guess.
+    # One of their levels is two of ours, so a new line's place would be a guess.
+    if len(levels) < len(pairs):
         raise ToolError(
             f"old_string is nested otherwise than the file, which has:\n{clip(chr(10).join(ours), 3000)}"
         )

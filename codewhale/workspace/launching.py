@@ -72,10 +72,11 @@ def bounded(output: Output, limit: int, since: int = 0) -> str:
     if has_frames:
         output.flush()
     if has_frames and len(data) < wanted <= MAX_REPLAYED_BYTES and output.total <= MAX_SPILL_BYTES:
+        # Between the frames there may be lines that stay.
         with (
             suppress(OSError),
             output.file.open("rb") as file,
-        ):  # Between the frames there may be lines that stay.
+        ):
             file.seek(since)
             data = file.read()
     text, where = decode(data).rstrip(), f"{output.total:,} bytes in all; read {output.file}"

@@ -79,9 +79,8 @@ def cost_of_calls(rig, machine, steps):
     samples = {kind: [] for kind in CALLS}
     plan = [[sh("true")]]  # The first command is left out, since its snapshot reads every file.
     for kind, (tool, arguments) in CALLS.items():
-        differing = (
-            "limit" if tool == "read" else "timeout"
-        )  # The same call again and again would be stopped.
+        # The same call again and again would be stopped.
+        differing = "limit" if tool == "read" else "timeout"
         plan += [
             rig.sampling(samples[kind], [(tool, arguments | {differing: 100 + step})])
             for step in range(steps + 1)
