@@ -42,7 +42,7 @@ class Cleared:
 
     def without_vanished_path(self, output: str) -> "Cleared | None":
         """If the command never began, because another program's socket went while the sandbox was being built."""
-        if not self.confinement or self.confinement.scratch:
+        if not self.confinement:
             return None
         if not (path := vanished_path(self.confinement.layout, output)):
             return None

@@ -101,7 +101,7 @@ def _next_object(objects: io.BytesIO) -> bytes | None:
 
 
 def _git(
-    confinement: Confinement, sandbox: Sandbox, checkout: Path, arguments: Iterable[str], given: str
+    confinement: Confinement, sandbox: Sandbox, checkout: Path, arguments: tuple[str, ...], given: str
 ) -> bytes:
     """It runs in the sandbox, so that no link in .git can lead it to a closed file."""
     assert sandbox.backend
@@ -122,9 +122,13 @@ def _git(
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise _cannot_protect("git did not answer") from error
-    if done.returncode:
-        raise _cannot_protect(done.stderr.decode(errors="replace").strip()[-300:])
-    return done.stdout
+    if not done.returncode:
+        return done.stdout
+    complaint = done.stderr.decode(errors="replace").strip()
+    if path := bubblewrap.vanished_path(confinement.layout, complaint):
+        del confinement.layout.entries[path]
+        return _git(confinement, sandbox, checkout, arguments, given)
+    raise _cannot_protect(complaint[-300:])
 
 
 def _stand_in_for(layout: Layout, path: Path, entries: list[_Entry], scratch: Path) -> None:

@@ -29,6 +29,14 @@ class AgentCommand:
         self.end_is_known = True
         await self.command.stop()
 
+    def to_start_again(self, first: Cleared, output: str) -> Cleared | None:
+        """What to start instead, if this one never began because a path went while its sandbox was built."""
+        if self.command.exit_code != 1 or not self.enclosure:
+            return None
+        again = first.without_vanished_path(output)
+        self.enclosure.leaves_scratch = again is not None
+        return again
+
     def leave_foreground(self) -> None:
         if self.enclosure:
             self.enclosure.leave_foreground()

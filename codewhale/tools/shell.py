@@ -6,6 +6,7 @@ import shlex
 from contextlib import nullcontext
 from dataclasses import replace
 
+import anyio
 from pydantic import Field
 
 from codewhale.core.errors import ToolError
@@ -23,6 +24,7 @@ from codewhale.workspace.launching import MAX_TIMEOUT, bounded, run_to_end, star
 from codewhale.workspace.output import saved_output
 
 DEFAULT_TIMEOUT = 120
+BUILDING_SECONDS = 0.2
 _ENDS_IN_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
 
 
@@ -64,14 +66,19 @@ class Shell(AgentBoundTool[ShellArguments]):
         started = await self._start(call, cleared.copy(), hosts)
         command = started.command
         if arguments.background:
+            if started.enclosure:  # The sandbox may fail to be built, which shows only when its process ends.
+                with anyio.move_on_after(BUILDING_SECONDS, shield=True):
+                    await command.wait()
             command.watch()
+            if again := started.to_start_again(cleared, command.output.text().rstrip()):
+                return await self._run_cleared(call, arguments, again)
             started.become_job()
             self.context.jobs[started.id] = started
             return call.result(f"Started job {started.id}. Its output goes to {command.output.file}.")
         command.on_output = lambda text: call.emit(ToolOutput(call.mark.call_id, text))
         code = await run_to_end(command, min(arguments.timeout, MAX_TIMEOUT), hosts.seconds_waited)
         text, notes = bounded(command.output, call.limit - ROOM_FOR_NOTES), started.take_notes()
-        if code == 1 and (again := cleared.without_vanished_path(text)):
+        if again := started.to_start_again(cleared, text):
             return await self._run_cleared(call, arguments, again)
         has_jobs = any(job.is_job for job in self.context.jobs.values())
         notes += notes_on(self.rights, cleared, text, code, has_jobs, explained=bool(notes))

@@ -41,9 +41,12 @@ def command_line(program: str, confinement: Confinement, new_network: bool) -> l
 
 def vanished_path(layout: Layout, output: str) -> str | None:
     """The closed path that is no longer there, if the whole output is bubblewrap's complaint about it."""
-    complaint = re.fullmatch(r"bwrap: Can't [^/\n]* (/.*): [^:\n]*", output)
-    if complaint and layout.entries.get(complaint[1]) == Access.CLOSED and not os.path.lexists(complaint[1]):
-        return complaint[1]
+    if not re.fullmatch(r"bwrap: Can't .*", output):
+        return None
+    # Its words depend on the instant at which the path went, so only the path is looked for.
+    for path, access in layout.entries.items():
+        if access == Access.CLOSED and f" {path}: " in output and not os.path.lexists(path):
+            return path
     return None
 
 

@@ -34,6 +34,7 @@ class Enclosure:
     ) -> None:
         """Call `close` once the command and all that it started have ended."""
         self.notes: dict[str, None] = {}  # what the sandbox did to the command, for the model
+        self.leaves_scratch = False  # Another start of the same command still needs its stand-ins.
         self._sandbox, self._confinement, self._loopback = sandbox, confinement, loopback
         self._allowed_hosts, self._check_host = allowed_hosts, check_host
         self._has_open_network = sandbox.settings.network and not confinement.read_only
@@ -125,7 +126,7 @@ class Enclosure:
                 f"{', '.join(map(str, changed))} changed while a background job ran, and was left as it is. "
                 "If that was not you, it may have been the job, so look at it."
             )
-        if self._confinement.scratch:
+        if self._confinement.scratch and not self.leaves_scratch:
             remove_tree(self._confinement.scratch)
         if self._proxy:
             self._proxy.close()
