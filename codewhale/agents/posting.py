@@ -14,7 +14,7 @@ MAX_TEXT = 4_000_000  # characters
 
 class Poster:
     def __init__(self, team: Team) -> None:
-        self._team, self._store = team, team.journal
+        self._team = team
         self._prompts_in_hooks: set[anyio.CancelScope] = set()
 
     def drop_prompts_in_hooks(self) -> None:
@@ -51,6 +51,5 @@ class Poster:
     def note_prompt(self, mail: Mail) -> list[Statement]:
         """The user has spoken, so the session counts as used. The first prompt is its title."""
         self._team.folder.mark_used()
-        has_title = self._team.prompt_time or self._store.meta("title")
-        title = [] if has_title else [journal.set_meta("title", mail.text[:200])]
+        title = [] if self._team.has_title() else [journal.set_meta("title", mail.text[:200])]
         return [*title, journal.set_prompt_time(self._team.next_prompt_time())]

@@ -57,6 +57,10 @@ class Team:
         self.claims.update(record)
         self.announcer.emit(record.id, AgentChanged(record))
 
+    def has_title(self) -> bool:
+        """The first prompt gives the session one, unless the user has named it before."""
+        return bool(self.prompt_time or self.journal.meta("title"))
+
     def next_prompt_time(self) -> int:
         """Each is later than the last, so it also names a prompt and all that was done for it."""
         self.prompt_time = max(self.prompt_time, time.time_ns() // 1_000_000) + 1

@@ -31,14 +31,12 @@ def execute(options: Options, prompt: str | None, as_json: bool) -> int:
     text = read_prompt(prompt, is_needed=options.resume is None)
 
     async def act(client: Client, printer: Printer) -> Reply:
-        if text and (
-            read_line(text).names_mcp_prompt or names_own_command(text, printer.view.facts.commands)
-        ):
+        line, commands = read_line(text), printer.view.facts.commands
+        if text and (line.names_mcp_prompt or names_own_command(text, commands)):
             return await client.request(requests.RunLine(text))
-        if (name := read_line(text).name) in printer.view.facts.commands:
-            printer.tell(
-                f"This goes to the model as it is. To run the command, use `codewhale send /{name}`."
-            )
+        if line.name in commands:
+            how = f"To run the command, use `codewhale send /{line.name}`."
+            printer.tell(f"This goes to the model as it is. {how}")
         if text:
             return Accepted((await client.request(requests.Followup("root", text))).agent_id)
         printer.answers_for_cut_off = True

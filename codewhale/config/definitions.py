@@ -124,7 +124,6 @@ def _parse_yaml(text: str) -> object:
 
     try:
         return yaml.safe_load(text) or {}
-    except (
-        Exception
-    ) as error:  # For a value such as the date 2024-13-45 it raises errors that are not its own.
+    except Exception as error:
+        # For a value such as the date 2024-13-45 it raises errors that are not its own.
         raise ValueError(" ".join(str(error).split())) from error

@@ -9,7 +9,9 @@ import struct
 
 from codewhale import __version__
 from codewhale.core.data import frozen
+from codewhale.core.errors import MachineError
 from codewhale.core.messages import Json
+from codewhale.core.text import one_line
 
 PROTOCOL = 1
 GREETING = b"codewhale-worker "
@@ -42,6 +44,16 @@ class Frame:
 
 def greeting(**facts: object) -> bytes:
     return GREETING + json.dumps({"protocol": PROTOCOL, "version": __version__, **facts}).encode() + b"\n"
+
+
+def check_version(facts: Json, who: str) -> None:
+    """`facts` are those of a greeting, and `who` is its sender, as the message names it."""
+    if (facts.get("protocol"), facts.get("version")) != (PROTOCOL, __version__):
+        theirs = one_line(f"{facts.get('version')} (protocol {facts.get('protocol')})")
+        raise MachineError(
+            f"{who} has version {theirs} of codewhale, and this is {__version__} (protocol {PROTOCOL}). "
+            "Install the same on both"
+        )
 
 
 async def read_frame(reader: asyncio.StreamReader, silence: float) -> Frame:

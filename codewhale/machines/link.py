@@ -12,12 +12,11 @@ from importlib.util import find_spec
 
 import anyio
 
-from codewhale import __version__
 from codewhale.config.settings import Machine
 from codewhale.core.errors import MachineError
 from codewhale.core.messages import Json
 from codewhale.core.text import one_line
-from codewhale.machines.frames import GREETING, PING_SECONDS, PROTOCOL, SILENCE_SECONDS
+from codewhale.machines.frames import GREETING, PING_SECONDS, SILENCE_SECONDS, check_version
 from codewhale.machines.peer import Handler, Peer
 
 GREETING_SECONDS = 60
@@ -131,12 +130,7 @@ class Link:
             raise MachineError(_IN_A_TERMINAL)
         with suppress(ValueError, TypeError):
             self.facts = dict(json.loads(line))
-        if (self.facts.get("protocol"), self.facts.get("version")) != (PROTOCOL, __version__):
-            theirs = f"{self.facts.get('version')} (protocol {self.facts.get('protocol')})"
-            raise MachineError(
-                f"it has version {one_line(theirs)} of codewhale, and this is {__version__} (protocol {PROTOCOL}). "
-                "Install the same on both"
-            )
+        check_version(self.facts, "it")
         if refusal := self.facts.get("refusal"):  # A bridge says so if it cannot reach its cluster.
             raise MachineError(one_line(str(refusal), 400))
 

@@ -9,17 +9,16 @@ from typing import Any
 import anyio
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError
 
-from codewhale import __version__
 from codewhale.core.errors import MachineError
 from codewhale.core.text import one_line
 from codewhale.machines import ray_cluster
 from codewhale.machines.frames import (
     GREETING,
     PING_SECONDS,
-    PROTOCOL,
     SILENCE_SECONDS,
     BadFrameError,
     Frame,
+    check_version,
     read_frame,
 )
 from codewhale.machines.ray_actor import PIECE_BYTES, STOPPING_SECONDS
@@ -111,12 +110,7 @@ class RayWorkspace:
         async with asyncio.timeout(PATIENCE_SECONDS):
             await self._received.readuntil(GREETING)
             facts = json.loads(await self._received.readuntil(b"\n"))
-        if (facts.get("protocol"), facts.get("version")) != (PROTOCOL, __version__):
-            theirs = one_line(f"{facts.get('version')} (protocol {facts.get('protocol')})")
-            raise MachineError(
-                f"{self._node} has version {theirs} of codewhale, and this is {__version__} (protocol {PROTOCOL}). "
-                "Install the same on both"
-            )
+        check_version(facts, self._node)
 
     async def _stop_worker(self) -> str:
         with anyio.move_on_after(STOPPING_SECONDS + 1), suppress(RayError):

@@ -38,7 +38,7 @@ async def run_own_command(session: Session, name: str, arguments: str, agent: st
         attached = await anyio.to_thread.run_sync(_attach, team, record, command, prompt, arguments)
     mails = [inline_mail(record.lineage, team.keys.redact(line)) for line in inline_commands]
     model, about_model = _model_for(session, command, record)
-    is_untitled = not team.prompt_time and not team.journal.meta("title")
+    is_untitled = not team.has_title()
     outcome = await session.manager.followup(
         agent, prompt, attached=mails + attached.mails, prompt_model=model
     )

@@ -52,11 +52,11 @@ class Namespaces:
         self.join = [nsenter, "--target", self.pid, "--user", "--mount", "--preserve-credentials"]
         if own_network:
             self.join.append("--net")
-        if subprocess.run([*self.join, nsenter, "--version"], capture_output=True).returncode:
-            raise OSError("nsenter could not join a namespace")
         # Where a container masks parts of /proc, root may mount a new one, but not from a user namespace.
-        inner = [bwrap, "--ro-bind", "/", "/", "--unshare-pid", "--proc", "/proc", nsenter, "--version"]
-        if subprocess.run([*self.join, *inner], capture_output=True).returncode:
+        inner = [bwrap, "--ro-bind", "/", "/", "--unshare-pid", "--proc", "/proc"]
+        if not _succeeds([*self.join, *inner, nsenter, "--version"]):
+            if not _succeeds([*self.join, nsenter, "--version"]):
+                raise OSError("nsenter could not join a namespace")
             raise OSError("bubblewrap cannot start inside a lasting namespace")
 
     @property
@@ -71,6 +71,10 @@ class Namespaces:
             raise OSError("the sandbox's loopback gave no socket")
         os.set_inheritable(descriptors[0], False)
         return socket.socket(fileno=descriptors[0])
+
+
+def _succeeds(argv: list[str]) -> bool:
+    return subprocess.run(argv, capture_output=True).returncode == 0
 
 
 def _end_holder(link: socket.socket, process: "subprocess.Popen[bytes]") -> None:
