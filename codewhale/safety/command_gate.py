@@ -53,6 +53,8 @@ class Cleared:
 
 
 async def check_command(gate: Gate, call: Call, command: str, unsandboxed: bool) -> Cleared:
+    if "\0" in command:
+        raise ToolError("Not run: the command holds a NUL character. To print one, use printf '\\0'.")
     rights = gate.rights
     has_rules = any(rules.patterns("shell", *READERS, *WRITERS) for rules in (rights.deny, rights.ask))
     if is_unlimited(rights) and not has_rules and not rights.ask.for_tool("shell"):

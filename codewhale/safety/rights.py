@@ -97,6 +97,8 @@ class Rights:
 
     def resolve(self, name: str, writing: bool = False) -> Path:
         """The real path, if nothing forbids it outright."""
+        if "\0" in name:
+            raise ToolError(f"The path {name!r} holds a NUL character, which no file's name can have.")
         located = self.locate(name)
         spelled, real = Path(os.path.normpath(located)), Path(os.path.realpath(located))
         for path in (spelled, real):

@@ -107,3 +107,20 @@ async def test_each_agent_has_its_own_todo_list(home, model):
     async with home.session() as session:
         await ask(session)
     assert (model.last().results[0], model.last("kid").results) == ("1 of 2 done.", ["0 of 0 done."])
+
+
+@pytest.mark.parametrize("mode", ["edit", "full"])
+async def test_a_nul_in_a_path_or_a_command_is_refused_by_name(home, mode):
+    calls = [
+        read("a\0b"),
+        write("a\0b", "text"),
+        edit("a\0b", "old", "new"),
+        ("glob", {"pattern": "*", "path": "a\0b"}),
+        ("grep", {"pattern": "x", "path": "a\0b"}),
+        ("apply_patch", {"input": "*** Begin Patch\n*** Add File: a\0b\n+text\n*** End Patch"}),
+        ("shell", {"command": "touch ran", "cwd": "a\0b"}),
+        sh("touch ran; echo a\0b"),
+    ]
+    results = await home.results(*calls, mode=mode)
+    assert [result for result in results if "NUL character" not in result] == []
+    assert not (home.repo / "ran").exists()
