@@ -60,6 +60,12 @@ async def test_a_prompts_text_runs_nothing_and_attaches_nothing(home, model):
     assert "for me alone" not in told and not home.has("ran")
 
 
+def test_send_waits_for_the_servers_before_it_says_how_they_stand(home):
+    home.settings(scripted(home, prompts=[TRIP]))
+    home.cli("exec", "hello")
+    assert home.cli("send", "/mcp").stdout == "kit: connected, 0 tools, 1 prompt\n"
+
+
 async def test_a_prompt_works_in_exec_send_and_an_editor(home, model):
     home.settings(scripted(home, prompts=[TRIP]))
     for command in ("exec", "send"):

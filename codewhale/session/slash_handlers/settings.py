@@ -38,6 +38,9 @@ async def mcp(call: SlashCall) -> Reply:
     if call.given == "reconnect":
         for server in servers:
             server.reconnect()
+    # `send` has only just started the servers, and they end with it, so it cannot look again later.
+    if not call.session.team.approvals.is_interactive:
+        await call.session.team.mcp.settled()
     return Said(
         "\n".join(f"{server.name}: {server.status}" for server in servers) or "No MCP server is set up."
     )
