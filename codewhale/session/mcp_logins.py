@@ -12,6 +12,7 @@ from codewhale.config.settings import McpServer
 from codewhale.config.variables import expand_variables
 from codewhale.core.errors import UsageError
 from codewhale.core.text import nearest
+from codewhale.workspace.locks import FileLocks
 
 
 def log_in(folder: Path, name: str, port: int, show_address: Callable[[str], None]) -> None:
@@ -28,9 +29,15 @@ def log_in(folder: Path, name: str, port: int, show_address: Callable[[str], Non
 def log_out(folder: Path, name: str) -> bool:
     """Whether there was a login."""
     path = login_file(expand_variables(_http_server(folder, name).url or ""))
-    was_there = path.exists()
-    path.unlink(missing_ok=True)
-    return was_there
+
+    async def delete() -> bool:
+        # A session that is renewing the login would otherwise save it again afterwards.
+        async with FileLocks().hold([path]):
+            was_there = path.exists()
+            path.unlink(missing_ok=True)
+            return was_there
+
+    return anyio.run(delete)
 
 
 def _http_server(folder: Path, name: str) -> McpServer:

@@ -1,7 +1,8 @@
 """An HTTP server made with the SDK: `PORT [--oauth] [--sse | --events | --json] [--tls]`.
 
 With --oauth it is its own authorization server, which lets everybody in. A refresh token works once. Each token is a
-file in the working folder, so a test makes one expire by deleting it.
+file in the working folder, so a test makes one expire by deleting it. The file `token-answer` holds a status and a
+body with which /token answers instead, and `token-waits` holds that endpoint up. `challenge` holds the header of a 401.
 """
 
 import secrets
@@ -9,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import anyio
 import uvicorn
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
@@ -109,7 +111,18 @@ async def with_sessions(scope, receive, send):
     await (Response(status_code=400) if is_probe else app)(scope, receive, send)
 
 
+async def with_faults(scope, receive, send):
+    handler, path = with_sessions if "--events" in FLAGS else app, scope.get("path", "")
+    while path == "/token" and Path("token-waits").exists():
+        Path("token-is-asked").touch()
+        await anyio.sleep(0.01)
+    if path == "/token" and Path("token-answer").exists():
+        status, body = Path("token-answer").read_text().split(" ", 1)
+        handler = Response(body, int(status), media_type="application/json")
+    if path == "/mcp" and Path("challenge").exists():
+        handler = Response(status_code=401, headers={"WWW-Authenticate": Path("challenge").read_text()})
+    await handler(scope, receive, send)
+
+
 tls = {"ssl_certfile": "own.pem", "ssl_keyfile": "own.key"} if "--tls" in FLAGS else {}
-uvicorn.run(
-    with_sessions if "--events" in FLAGS else app, host="127.0.0.1", port=PORT, log_level="critical", **tls
-)
+uvicorn.run(with_faults, host="127.0.0.1", port=PORT, log_level="critical", **tls)

@@ -72,7 +72,10 @@ async def test_an_editor_can_name_an_sse_server(home, model):
 
 
 class RunsThenRefuses(BaseHTTPRequestHandler):
-    """It runs each call, and then answers with the status that the call names. Its session stays good."""
+    """It runs each call, and then answers with the status that the call names. Its session stays good.
+
+    The answer with status 200 is cut short.
+    """
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -87,6 +90,8 @@ class RunsThenRefuses(BaseHTTPRequestHandler):
             self.server.calls.append(status)
             outcome = {"error": {"code": -32000, "message": "No valid session ID for the bank"}}
         body = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **outcome}).encode()
+        if request["method"] == "tools/call" and status == 200:
+            body = body[:20]
         self.send_response(status if "id" in request else 202)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", len(body))
@@ -103,9 +108,12 @@ async def test_a_call_that_may_have_run_is_not_repeated_whatever_its_status(home
         server.calls = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         home.settings(f'[mcp.own]\nurl = "http://127.0.0.1:{server.server_port}/mcp"')
-        results = await home.results(*[("mcp__own__pay", {"status": status}) for status in (400, 404, 500)])
+        results = await home.results(
+            *[("mcp__own__pay", {"status": status}) for status in (400, 404, 500, 200)]
+        )
         server.shutdown()
-    assert server.calls == [400, 404, 500] and all("for the bank" in result for result in results)
+    assert server.calls == [400, 404, 500, 200] and all("for the bank" in result for result in results[:3])
+    assert all("may have taken effect" in result for result in results[2:])
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")

@@ -2,17 +2,19 @@
 
 import os
 import pty
+from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
 import anyio
 import httpx2
+import psutil
 import pytest
 
 from codewhale.config.keys import Keys
 from codewhale.config.logins import login_file, save_login
 from codewhale.config.paths import logins_folder
 from tests.support.calls import read, sh
-from tests.support.home import PATIENCE, ask, enter, until
+from tests.support.home import PATIENCE, ask, enter, eventually, until
 from tests.support.mcp_setup import free_port, made_with_sdk
 
 TOKENS = ("mcp__sdk__tokens", {})
@@ -29,6 +31,11 @@ def log_in(home, *flags):
     assert "close this page" in httpx2.get(address, follow_redirects=True).text
     assert process.wait(PATIENCE) == 0, process.stderr.read()
     return address
+
+
+def waits_for_a_lock(process):
+    with suppress(psutil.Error):
+        return any("/locks/" in file.path for file in psutil.Process(process.pid).open_files())
 
 
 def expire(home, sort):
@@ -74,6 +81,68 @@ async def test_sessions_share_one_renewal_and_a_refused_one_starts_no_login(home
         await ask(first)
     assert "codewhale mcp login sdk" in model.last().results[-1]
     assert len(list(home.folder.glob("client-*"))) == 1
+
+
+async def test_an_outage_of_the_authorization_server_is_not_a_lost_login(home, model):
+    home.settings(made_with_sdk(home, "--oauth"))
+    log_in(home)
+    model.plan("root", "Ready.", [TOKENS], "Done.", [TOKENS])
+    async with home.session() as session:
+        await ask(session)
+        expire(home, "access")
+        (outage := home.folder / "token-answer").write_text("503 {}")
+        await ask(session)
+        outage.unlink()
+        await ask(session)
+    during, after = model.last().results
+    assert "not run" in during and "HTTP 503). Try again" in during and after == "tokens: [redacted key]"
+
+
+async def test_a_renewal_that_is_under_way_does_not_undo_a_logout(home, model):
+    home.settings(made_with_sdk(home, "--oauth"))
+    log_in(home)
+    model.plan("root", "Ready.", [TOKENS])
+    async with home.session() as session:
+        await ask(session)
+        expire(home, "access")
+        (waits := home.folder / "token-waits").touch()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ask, session)
+            await eventually((home.folder / "token-is-asked").exists)
+            logout = home.start("mcp", "logout", "sdk")
+            await eventually(lambda: logout.poll() is not None or waits_for_a_lock(logout))
+            waits.unlink()
+        assert logout.wait(PATIENCE) == 0
+    assert not list(logins_folder().iterdir())
+
+
+def test_a_failed_login_prints_no_secret(home):
+    settings = made_with_sdk(home, "--oauth")
+    home.settings(settings)
+    (home.folder / "token-answer").write_text(f'200 {{"token": "{SECRET}"}}')
+    process, address = begin_login(home)
+    httpx2.get(address, follow_redirects=True)
+    said = process.communicate(timeout=PATIENCE)[1]
+    assert "access_token: Field required" in said and SECRET[-10:] not in said
+
+    home.settings(settings.replace("127.0.0.1", "localhost").replace('/mcp"', f'/mcp?key={SECRET}"'))
+    said = home.cli("mcp", "login", "sdk", code=1).stderr
+    assert "does not match" in said and SECRET not in said
+
+
+def test_a_login_follows_the_redirect_of_a_trailing_slash(home):
+    home.settings(made_with_sdk(home, "--oauth").replace('/mcp"', '/mcp/"'))
+    (home.folder / "challenge").write_text('Bearer scope="notes"')
+    assert "scope=notes" in log_in(home)
+
+
+async def test_a_token_in_a_header_may_end_in_a_line_break_and_is_named_if_unset(home, monkeypatch):
+    home.settings(made_with_sdk(home, "--oauth") + 'headers = { Authorization = "Bearer ${SDK_TOKEN}" }')
+    await home.work()
+    assert "Its headers need SDK_TOKEN" in home.notices[0]
+    (home.folder / SECRET).touch()
+    monkeypatch.setenv("SDK_TOKEN", f"{SECRET}\r")
+    assert (await home.results(("mcp__sdk__big", {"megabytes": 0}))) == ["END"]
 
 
 def test_no_browser_opens_unasked_and_its_last_address_can_be_pasted(home, monkeypatch):

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from codewhale.config.files import explain
 from codewhale.config.paths import private_folder
 from codewhale.config.settings import McpServer
-from codewhale.config.variables import expand_variables
+from codewhale.config.variables import expand_variables, unset_variables
 from codewhale.core.errors import ToolError
 from codewhale.tools.context import SessionTools
 from codewhale.tools.mcp.catalogue import Catalogue
@@ -39,6 +39,8 @@ T = TypeVar("T")
 
 PING_SECONDS = 5
 _LOST_SESSION_STATUSES = (400, 404)  # The protocol asks for 404, but many servers answer 400.
+# The SDK makes up these errors for an answer that it cannot read, such as a proxy's page of HTML.
+_UNREADABLE_ANSWER_CODES = (types.PARSE_ERROR, types.INVALID_REQUEST)
 _LIST_CHANGES = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -54,7 +56,8 @@ def silence_sdk() -> None:
 
 
 def headers_of(settings: McpServer) -> dict[str, str]:
-    return {name: expand_variables(value) for name, value in settings.headers.items()}
+    """HTTP refuses a value that ends in white space, as a token from a file with CRLF does."""
+    return {name: expand_variables(value).strip() for name, value in settings.headers.items()}
 
 
 class Connection:
@@ -71,6 +74,7 @@ class Connection:
         self._name, self._settings, self._session_tools = name, settings, session_tools
         self._complain, self._on_list_change = complain, on_list_change
         self._has_lost_session = False
+        self._login: SavedLogin | None = None
 
     @asynccontextmanager
     async def open(self, folder: Path, log: Path) -> AsyncIterator[None]:
@@ -137,7 +141,10 @@ class Connection:
             return ToolError(f"The answer is not valid ({problem}). The call may have taken effect.")
         if isinstance(failure, MCPError) and not isinstance(failure, ConnectionClosedError):
             status = f" (HTTP {refusal.status})" if refusal.status else ""
-            return ToolError(f"The MCP server {self._name} answered: {failure}{status}")
+            said = f"The MCP server {self._name} answered: {failure}{status}"
+            if (refusal.status or 0) >= 500 or failure.code in _UNREADABLE_ANSWER_CODES:
+                said += ". The call may have taken effect."
+            return ToolError(said)
         cause = cause_of(failure) if failure else f"HTTP {refusal.status}"
         if failure and self._settings.type == "sse":  # The SDK does not say why it has closed the stream.
             cause += f", as it is also after a message of over {MAX_MESSAGE_BYTES} bytes"
@@ -161,8 +168,12 @@ class Connection:
         return SessionLost(f"not run: the MCP server {self._name} has lost our session.")
 
     def _refused(self, status: int, error: Exception | None) -> ToolError:
+        if status == 401 and (unset := unset_variables(" ".join(self._settings.headers.values()))):
+            return ToolError(f"HTTP 401. Its headers need {', '.join(unset)}, which the environment lacks.")
         if status == 401 and self._has_own_credentials:
             return ToolError("HTTP 401. Check the credentials in its settings.")
+        if status == 401 and self._login and self._login.outage:
+            return ToolError(f"its login could not be renewed just now ({self._login.outage}). Try again.")
         if status == 401:
             login = f"codewhale mcp login {shlex.quote(self._name)}"
             return ToolError(f"it wants a login (HTTP 401). Run `{login}`, then /reload.")
@@ -182,8 +193,9 @@ class Connection:
 
     async def _http(self, stack: AsyncExitStack) -> Any:
         url, tools = expand_variables(self._settings.url or ""), self._session_tools
-        auth = None if self._has_own_credentials else SavedLogin(url, tools.keys, tools.locks)
-        http = open_http(headers_of(self._settings), auth)
+        if not self._has_own_credentials:
+            self._login = SavedLogin(url, tools.keys, tools.locks)
+        http = open_http(headers_of(self._settings), self._login)
         note_refusals(http, is_sse=self._settings.type == "sse")
         if self._settings.type == "sse":
             note_end_of_events(http, self._note_lost_session)

@@ -12,7 +12,9 @@ from anyio.abc import SocketAttribute, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull
+from pydantic import ValidationError
 
+from codewhale.config.files import explain
 from codewhale.config.settings import McpServer
 from codewhale.config.variables import expand_variables
 from codewhale.core.errors import CodewhaleError
@@ -83,7 +85,20 @@ async def log_in(settings: McpServer, port: int, show_address: Callable[[str], N
         with anyio.fail_after(LOGIN_SECONDS):
             await _log_in(settings, port, show_address)
     except Exception as error:
-        raise CodewhaleError(f"The login failed: {one_line(cause_of(error), 500)}") from error
+        raise CodewhaleError(
+            f"The login failed: {one_line(_without_secrets(error, settings), 500)}"
+        ) from error
+
+
+def _without_secrets(error: BaseException, settings: McpServer) -> str:
+    """The SDK quotes a token that it cannot read, and the server's address, whose query may hold a key."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error.__cause__, ValidationError):
+        return f"the authorization server's answer is not valid ({explain(error.__cause__)})"
+    if query := urlsplit(expand_variables(settings.url or "")).query:
+        return cause_of(error).replace(query, "…")
+    return cause_of(error)
 
 
 async def _log_in(settings: McpServer, port: int, show_address: Callable[[str], None]) -> None:
@@ -122,8 +137,13 @@ async def _challenge(url: str, settings: McpServer) -> httpx2.Headers:
     """The headers of its 401, which say where to log in. Without them the SDK tries the well-known addresses."""
     headers = {"Accept": "application/json, text/event-stream"} | headers_of(settings)
     ping = None if settings.type == "sse" else {"jsonrpc": "2.0", "id": 1, "method": "ping"}
-    async with (
-        open_http(headers, timeout=settings.connect_timeout) as http,
-        http.stream("POST" if ping else "GET", url, json=ping) as response,
-    ):
-        return response.headers if response.status_code == 401 else httpx2.Headers()
+    async with open_http(headers, timeout=settings.connect_timeout) as http:
+        request = http.build_request("POST" if ping else "GET", url, json=ping)
+        response = await http.send(request, stream=True)
+        await response.aclose()
+        # A server may add or drop a trailing slash. Its headers must not follow a redirect to anywhere else.
+        moved = response.next_request
+        if moved and (moved.url.scheme, moved.url.netloc) == (request.url.scheme, request.url.netloc):
+            response = await http.send(moved, stream=True)
+            await response.aclose()
+    return response.headers if response.status_code == 401 else httpx2.Headers()

@@ -62,7 +62,11 @@ async def get_tokens(provider: OAuthClientProvider, url: str, challenge: httpx2.
         await anext(flow)
         outgoing = await flow.asend(httpx2.Response(401, headers=challenge, request=request))
         while outgoing is not request:
-            outgoing = await flow.asend(await http.send(outgoing))
+            response = await http.send(outgoing)
+            # The SDK would take this for a refusal of the refresh token, which is still good.
+            if outgoing.method == "POST" and (response.is_server_error or response.status_code == 429):
+                raise ConnectionError(f"the authorization server answered HTTP {response.status_code}")
+            outgoing = await flow.asend(response)
 
 
 class SavedLogin(httpx2.Auth):
@@ -74,12 +78,15 @@ class SavedLogin(httpx2.Auth):
 
     def __init__(self, url: str, keys: Keys, locks: FileLocks) -> None:
         self._url, self._keys, self._locks = url, keys, locks
+        self.outage: str | None = None  # It says why the last renewal failed, unless that was a refusal.
 
     async def async_auth_flow(
         self, request: httpx2.Request
     ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         if token := self._access_token():
             request.headers["Authorization"] = f"Bearer {token}"
+        else:
+            self.outage = None
         request.extensions[MAY_BE_SENT_AGAIN] = bool(token)
         response = yield request
         if response.status_code != 401 or not token:
@@ -101,9 +108,9 @@ class SavedLogin(httpx2.Auth):
         async def stop_before_a_new_login(scopes: list[str]) -> list[str]:
             raise OAuthFlowError("the refresh token is missing or was refused")
 
-        login = read_login(login_file(self._url))
+        login, self.outage = read_login(login_file(self._url)), None
         # It is shielded because the old refresh token may be spent by now, and the new one must be saved.
-        with anyio.move_on_after(RENEWAL_SECONDS, shield=True), suppress(ValidationError):
+        with anyio.move_on_after(RENEWAL_SECONDS, shield=True) as renewing, suppress(ValidationError):
             client = OAuthClientInformationFull.model_validate(login.get("client"))
             storage = LoginStorage(self._url, client, OAuthToken.model_validate(login.get("tokens")))
             provider = OAuthClientProvider(
@@ -111,5 +118,9 @@ class SavedLogin(httpx2.Auth):
             )
             try:
                 await get_tokens(provider, self._url, challenge)
-            except (OAuthFlowError, httpx2.HTTPError, httpx2.StreamError, OSError) as error:
+            except OAuthFlowError as error:
                 log.warning("The login to an MCP server was not renewed: %s", cause_of(error))
+            except (httpx2.HTTPError, httpx2.StreamError, OSError) as error:
+                self.outage = cause_of(error)
+        if renewing.cancelled_caught:
+            self.outage = f"no answer in {RENEWAL_SECONDS} s"
