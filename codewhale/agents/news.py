@@ -19,7 +19,8 @@ def news_line(gate: Gate, machine: str | None) -> str:
     if machine:
         text += (
             f" Your files and commands are on the machine {machine}. There git has one commit, of the files that you "
-            "began with. Only changed files come back, and neither commits nor ignored files."
+            "began with. Only changed files come back. Commits, huge files and the ignored files that commands make, "
+            "such as a build's, travel neither way."
         )
     if mode in ("ask", "edit") and not gate.approvals.is_interactive:
         text += " Nobody can be asked in this run, so whatever would ask is denied."

@@ -50,6 +50,7 @@ class FarAgent:
         )
         rights.workspace.mkdir(parents=True, exist_ok=True)
         self.context = ToolContext(tools, Gate(rights, _ApprovalsFromHome(self._approve)))
+        self.context.on_job_end = self._on_job_end
         self._tools = {tool.name: tool for tool in built_in_tools(self.context)}
         self._edited: list[Path] = []
         self._take(terms)
@@ -75,6 +76,10 @@ class FarAgent:
         """The files that its file tools have changed since this was last asked."""
         edited, self._edited = self._edited, []
         return edited
+
+    def _on_job_end(self) -> None:
+        if self.context.untold_jobs():
+            self._tell_home("job_ended", {})
 
     async def _approve(self, approval: Approval, remedy: str) -> bool:
         request = dataclasses.asdict(dataclasses.replace(approval, files=()))

@@ -109,6 +109,12 @@ class Placement:
         match fields["kind"]:
             case "begin":
                 await self._calls[fields["key"]].begin(self._checked_intent(fields["intent"]))
+                await self.mirror.wait_for_others_pull()  # A job's pull must not see half of this call.
+            case "job_ended":
+                # The model or the user may take long to answer, and the machine may be lost meanwhile.
+                # A call that is running brings the files when it ends.
+                if not any(call.begun for call in self._calls.values()):
+                    await self._pull("shared", look=True)
             case "output" if call := self._calls.get(fields["key"]):
                 text = self._context.session_tools.keys.redact(clean(str(fields["text"])))
                 call.emit(ToolOutput(call.mark.call_id, text[-MAX_OUTPUT_BYTES:]))

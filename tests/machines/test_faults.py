@@ -128,6 +128,23 @@ def test_codewhale_itself_is_killed(home, far, sshd, scene):
     scene.check_the_followup("far")
 
 
+async def test_a_job_that_ends_while_the_model_thinks_is_not_lost_with_the_machine(home, far, model):
+    answer = threading.Event()
+    job = sh("until [ -e ~/go ]; do sleep 0.01; done; echo built > out", background=True)
+    model.plan("root", [spawn("kid", machine="far")])
+    model.plan("kid", [job], Say(calls=[sh("true")], pause=answer))
+    async with home.session() as session:
+        await enter(session, "go")
+        await eventually(lambda: len(model.of("kid")) == 2)
+        (far.folder / "go").touch()
+        await eventually(Path(session.tree.resolve("kid").spec.worktree.path, "out").exists)
+        far.kill()
+        far.lose_disk()
+        answer.set()
+        await idle(session)
+        assert "+built" in (await enter(session, "/diff kid")).text
+
+
 async def test_a_copy_that_goes_under_a_living_worker_deletes_nothing_at_home(home, far, model):
     """The helper's parent is still there, and holds on to the copy that has gone."""
     end = threading.Event()

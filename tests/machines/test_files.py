@@ -91,7 +91,7 @@ async def test_a_child_moves_there_and_back_with_its_files_and_its_cache(home, f
     assert [agent["machine"] for agent in home.agents()] == [None, "far", None]
     asked = model.of("kid")
     assert all(later.extends(earlier) for earlier, later in itertools.pairwise(asked))
-    assert "on the machine far" in asked[-1].told
+    assert "on the machine far" in asked[-1].told and "travel neither way" in asked[-1].told
 
 
 async def test_what_changes_at_home_reaches_a_child_at_work(home, far, model):
