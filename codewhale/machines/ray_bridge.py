@@ -49,7 +49,7 @@ class _Bridge:
         """However the link to home ends, every workspace ends with it."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._ping_home)
-            tasks.start_soon(self._end_if_head_is_lost, tasks.cancel_scope)
+            tasks.start_soon(self._watch_cluster, tasks.cancel_scope)
             # Silence is a `TimeoutError`, and so an `OSError`.
             with suppress(EOFError, OSError, BadFrameError):
                 while True:
@@ -105,20 +105,30 @@ class _Bridge:
             await workspace.freed.wait()
         await self._send_home(Frame({"workspace": workspace_id, **reply}))
 
-    async def _end_if_head_is_lost(self, everything: anyio.CancelScope) -> None:
+    async def _watch_cluster(self, everything: anyio.CancelScope) -> None:
         """After a minute without its head Ray would end this process, and nobody would be told why."""
         last_answer = anyio.current_time()
         while anyio.current_time() - last_answer < SILENCE_SECONDS:
             await anyio.sleep(PING_SECONDS)
-            with suppress(MachineError):
-                await anyio.to_thread.run_sync(
-                    ray_cluster.check_that_head_listens, self._address, abandon_on_cancel=True
-                )
+            # A frozen head still accepts connections, so it has to answer a question.
+            with anyio.move_on_after(ray_cluster.CONNECTING_SECONDS), suppress(MachineError):
+                nodes = await anyio.to_thread.run_sync(ray_cluster.cpus_of_nodes, abandon_on_cancel=True)
                 last_answer = anyio.current_time()
+                await self._end_those_that_cannot_fit(nodes)
         why = f"the Ray head at {self._address} has not answered for {SILENCE_SECONDS} s"
         for workspace_id in list(self._workspaces):
             await self._send_home(Frame({"workspace": workspace_id, "lost": why}))
         everything.cancel()
+
+    async def _end_those_that_cannot_fit(self, nodes: list[float]) -> None:
+        """The nodes that joined while a child waited may all be too small for it."""
+        why = _why_no_room(nodes, self._cpus)
+        if not why or not any(nodes):
+            return
+        for workspace_id, workspace in list(self._workspaces.items()):
+            if not workspace.node_id:
+                await self._send_home(Frame({"workspace": workspace_id, "lost": why}))
+                workspace.scope.cancel()
 
     async def _ping_home(self) -> None:
         while True:

@@ -21,7 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy  # noq
 
 
 def join(address: str) -> None:
-    check_that_head_listens(address)
+    _check_that_head_listens(address)
     os.chdir("/")  # Ray puts its driver's folder on the import path of every actor.
     try:
         ray.init(address, log_to_driver=False, logging_level="error")
@@ -30,7 +30,7 @@ def join(address: str) -> None:
     ray.cloudpickle.register_pickle_by_value(ray_actor)
 
 
-def check_that_head_listens(address: str) -> None:
+def _check_that_head_listens(address: str) -> None:
     """Ray would try for minutes. It also takes addresses such as "local", at which it starts a cluster."""
     if not (match := re.fullmatch(r"\[?([^/\s]+?)\]?:(\d{1,5})", address)):
         raise MachineError(f"{address!r} is not the address of a Ray head. Write HOST:PORT, as in head:6379")
@@ -43,7 +43,11 @@ def check_that_head_listens(address: str) -> None:
 
 
 def cpus_of_nodes() -> list[float]:
-    return [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+    try:
+        nodes = ray.nodes()
+    except ray.exceptions.RayError as error:
+        raise MachineError(f"the Ray head does not list its nodes ({one_line(str(error), 300)})") from error
+    return [node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]]
 
 
 def new_actor(cpus: float, node_id: str | None) -> Any:

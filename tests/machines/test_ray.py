@@ -264,6 +264,19 @@ def test_a_pool_with_no_cpus_yet_is_told_and_waited_for(home, model, cluster):
 
 
 @slow
+def test_a_child_that_waits_is_interrupted_when_only_small_nodes_join(home, model, cluster):
+    use_pool(home, "cpus = 2")
+    cluster.kill(cluster.processes(node="a") + cluster.processes(node="b"))
+    until(lambda: "but no node of the Ray cluster has CPUs" in home.cli("doctor").stdout)
+    model.plan("root", [spawn("kid", machine="pool")])
+    running = start(home)
+    assert any("children wait until one joins" in line for line in running.stderr)
+    cluster.start_missing_nodes()
+    finish(running)
+    assert "asks for 2 CPUs, and the largest node has 1" in children(home)["kid"]["reason"]
+
+
+@slow
 @pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
 def test_under_uv_run_ray_uploads_no_folder(home, model, cluster):
     home.put("secret.local", "stays at home")
@@ -313,6 +326,13 @@ def freeze_actor(cluster, node):
     cluster.processes("-m codewhale worker", node)[0].parent().suspend()
 
 
+def freeze_head(cluster, node):
+    head = cluster.processes("gcs_server")
+    head[0].suspend()
+    until(lambda: not cluster.processes(LONG))
+    cluster.kill(head)
+
+
 def freeze_codewhale(cluster, node):
     frozen = cluster.processes("-m codewhale exec")
     for process in frozen:
@@ -335,6 +355,7 @@ def freeze_codewhale(cluster, node):
         pytest.param(freeze_actor, "silent for 40 s", marks=slow),
         pytest.param(freeze_codewhale, "the machine pool", marks=slow),
         pytest.param(kill_head, "has not answered for 30 s", marks=slow),
+        pytest.param(freeze_head, "has not answered for 30 s", marks=slow),
         pytest.param(kill_all_on_the_head, "the machine pool", marks=slow),
         (kill_node, "Ray lost the node"),
     ],
@@ -358,7 +379,7 @@ def test_no_step_is_lost_or_repeated_and_a_followup_goes_on(home, model, cluster
     kid = children(home)["kid"]
     assert kid["status"] == "interrupted" and reason in kid["reason"]
 
-    if mishap in (kill_head, kill_all_on_the_head):
+    if mishap in (kill_head, freeze_head, kill_all_on_the_head):
         cluster.start_missing_nodes()
     home.cli("followup", "kid", "go on", "--mode", "full")
     *_, cut_off, after = model.last("kid").results
