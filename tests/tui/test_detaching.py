@@ -21,6 +21,12 @@ def working_team(home, model, **options):
     return terminal
 
 
+def is_idle(terminal):
+    """A reply is shown while its agent is still live, so only the window's title tells that it has ended."""
+    title = terminal.output.rpartition(b"\x1b]2;")[2]
+    return not title.startswith(("●".encode(), b"? needs you"))
+
+
 def finishes_uncut(home, model):
     owners = home.owners()
     home.put("go", "")
@@ -113,11 +119,13 @@ def test_a_second_screen_answers_and_keeps_the_session_when_the_first_quits(home
     second.sees("asks to write f")
     until(lambda: second.type("\x19") or home.has("f"))
     first.sees("written")
+    until(lambda: is_idle(first))
     first.type("/quit \r")
     assert first.exit_code() == 0
     owners = home.owners()
     second.type("more\r")
     second.sees("read again")
+    until(lambda: is_idle(second))
     second.type("/quit \r")
     until(lambda: not alive(owners))
 
