@@ -251,8 +251,7 @@ def test_a_home_that_is_no_node_is_told_to_join_and_can_run_the_bridge_on_one(ho
     assert model.last("kid").results in (["a"], ["b"])
 
 
-@slow
-def test_a_pool_with_no_cpus_yet_is_told_and_waited_for(home, model, cluster):
+def run_a_child_before_any_node_joins(home, model, cluster):
     cluster.kill(cluster.processes(node="a") + cluster.processes(node="b"))
     until(lambda: "but no node of the Ray cluster has CPUs" in home.cli("doctor").stdout)
     model.plan("root", [spawn("kid", machine="pool")])
@@ -260,19 +259,18 @@ def test_a_pool_with_no_cpus_yet_is_told_and_waited_for(home, model, cluster):
     assert any("children wait until one joins" in line for line in running.stderr)
     cluster.start_missing_nodes()
     finish(running)
+
+
+@slow
+def test_a_pool_with_no_cpus_yet_is_told_and_waited_for(home, model, cluster):
+    run_a_child_before_any_node_joins(home, model, cluster)
     assert children(home)["kid"]["status"] == "completed"
 
 
 @slow
 def test_a_child_that_waits_is_interrupted_when_only_small_nodes_join(home, model, cluster):
     use_pool(home, "cpus = 2")
-    cluster.kill(cluster.processes(node="a") + cluster.processes(node="b"))
-    until(lambda: "but no node of the Ray cluster has CPUs" in home.cli("doctor").stdout)
-    model.plan("root", [spawn("kid", machine="pool")])
-    running = start(home)
-    assert any("children wait until one joins" in line for line in running.stderr)
-    cluster.start_missing_nodes()
-    finish(running)
+    run_a_child_before_any_node_joins(home, model, cluster)
     assert "asks for 2 CPUs, and the largest node has 1" in children(home)["kid"]["reason"]
 
 
